@@ -1,0 +1,41 @@
+//! Every decision that fetchfence makes, as pure functions: no sockets, files or clocks.
+//!
+//! A request passes through values that only this crate can make:
+//! [`Target`] → [`Cleared`] → [`Route`] and [`Approved`].
+
+#![forbid(unsafe_code)]
+
+mod action;
+mod address;
+mod approve;
+mod clear;
+mod document;
+mod host;
+mod host_pattern;
+mod index;
+mod merge;
+mod path;
+mod pattern;
+mod reads;
+mod redirect;
+mod refusal;
+mod rule;
+mod screen;
+pub mod settings;
+mod text;
+mod wildcard;
+
+pub use action::{Action, BodySize};
+pub use address::AddressClass;
+pub use approve::{Approval, Approved, Provisional};
+pub use clear::{Cleared, Passage};
+pub use document::{Document, Locks, Network, SyntaxError, Warning};
+pub use host::{BadHost, Host, Name, Target};
+pub use host_pattern::HostPattern;
+pub use merge::{Listed, Mode, Policy, Posture, Standing};
+pub use pattern::{BadPattern, Pattern};
+pub use redirect::Hop;
+pub use refusal::{Fix, Reason, Refusal};
+pub use rule::{Access, Effect, Rule, Scope, Source};
+pub use screen::{Machine, Resolved, Route};
+pub use text::{Inert, ShellWord};

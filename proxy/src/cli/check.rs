@@ -1,0 +1,143 @@
+//! `fetchfence check`: the proxy's own stages, without the proxy.
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use fetchfence_policy::{
+    Access, Action, BadHost, Cleared, Fix, Hop, Host, Inert, Passage, Policy, Reason, Rule, Source,
+    Target,
+};
+use http::Method;
+use serde::Serialize;
+use url::Url;
+
+use super::args::CheckArgs;
+use super::{policy, print, print_json};
+use crate::audit::Subject;
+use crate::egress::{self, Resolver};
+use crate::stop::Stop;
+
+/// Named as in the audit log.
+#[derive(Default, Serialize)]
+struct Verdict<'a> {
+    verdict: &'static str,
+    reason: Option<Reason>,
+    method: &'a str,
+    host: Option<String>,
+    port: Option<u16>,
+    path: Option<&'a str>,
+    address: Option<IpAddr>,
+    access: Option<&'static str>,
+    rule: Option<&'a str>,
+    source: Option<&'a Source>,
+    detail: Option<&'a str>,
+    fix: Option<&'a Fix>,
+}
+
+struct Allowed {
+    rule: Option<Arc<Rule>>,
+    address: Option<IpAddr>,
+}
+
+pub(super) fn run(args: &CheckArgs) -> anyhow::Result<ExitCode> {
+    let method: Method =
+        args.method.to_ascii_uppercase().parse().ok().context("the method is not valid")?;
+    let request = parse(&args.url, method.clone())?;
+    let policy = Arc::new(args.policy.load(&args.policy.sources()?, false)?);
+    policy::say_warnings(&policy);
+
+    let (target, action) = request.clone().ok().unzip();
+    let subject = Subject { target, action: action.flatten(), redirected_from: None };
+    let outcome =
+        request.and_then(|(target, action)| judge(&policy, target, action.as_ref(), args));
+    let (rule, address, refusal) = match &outcome {
+        Ok(allowed) => (allowed.rule.as_ref(), allowed.address, None),
+        Err(Stop::Refused(refusal) | Stop::Malformed(refusal)) => {
+            (refusal.rule.as_ref(), None, Some(refusal))
+        }
+        Err(Stop::Failed(failure)) => bail!("{failure}"),
+    };
+    let access = rule.and_then(|rule| rule.access()).map(Access::as_str);
+    let what = Inert(subject.describe());
+    match refusal {
+        _ if args.json => print_json(&Verdict {
+            verdict: if refusal.is_some() { "block" } else { "allow" },
+            reason: refusal.map(|refusal| refusal.reason),
+            method: method.as_str(),
+            host: subject.target.as_ref().map(|target| target.host.to_string()),
+            port: subject.target.as_ref().map(|target| target.port),
+            path: subject.action.as_ref().map(Action::path),
+            address,
+            access,
+            rule: rule.map(|rule| &*rule.text),
+            source: rule.map(|rule| &rule.source),
+            detail: refusal.map(|refusal| refusal.detail.as_str()),
+            fix: refusal.map(|refusal| &refusal.fix),
+        }),
+        Some(refusal) => print(format!(
+            "blocked {what} ({}): {}\nFix: {}\n",
+            refusal.reason,
+            Inert(&refusal.detail),
+            Inert(&refusal.fix)
+        )),
+        None => {
+            let at = address.map(|address| format!(" at {address}")).unwrap_or_default();
+            let rule = rule.map(ToString::to_string).unwrap_or_default();
+            print(format!("allowed {what}{at} ({}): {}\n", access.unwrap_or_default(), Inert(rule)))
+        }
+    }?;
+    Ok(ExitCode::from(u8::from(refusal.is_some())))
+}
+
+/// The target, and the action unless the URL stands for a tunnel. A URL that the proxy would
+/// refuse for its host is a verdict; text that is no URL is an error.
+fn parse(text: &str, method: Method) -> anyhow::Result<Result<(Target, Option<Action>), Stop>> {
+    let url = if text.contains("://") {
+        Url::parse(text)
+    } else {
+        Url::parse(&format!("https://{text}"))
+    };
+    let url = url.context("the URL is not valid")?;
+    if matches!(url.scheme(), "http" | "https" | "ws" | "wss") {
+        let hop = Hop::to_url(&url, method).map_err(Stop::from);
+        return Ok(hop.map(|hop| (hop.target, Some(hop.action))));
+    }
+    let port = url.port_or_known_default().or((url.scheme() == "ssh").then_some(22));
+    let port = port.with_context(|| format!("a {}: URL needs a host and a port", url.scheme()))?;
+    let host: Result<_, BadHost> = Host::parse(url.host_str().unwrap_or_default());
+    Ok(host.map(|host| (Target { host, port }, None)).map_err(Stop::from))
+}
+
+fn judge(
+    policy: &Arc<Policy>,
+    target: Target,
+    action: Option<&Action>,
+    args: &CheckArgs,
+) -> Result<Allowed, Stop> {
+    let cleared = policy.clear(target, action)?;
+    let rule = match action {
+        Some(action) if action.method() == Method::CONNECT => cleared.rule().cloned(),
+        Some(action) => cleared.approve(action)?.rule().cloned(),
+        None if cleared.passage() == Passage::Tunnel => cleared.rule().cloned(),
+        None => return Err(cleared.not_http("only a tunnel carries this protocol").into()),
+    };
+    Ok(Allowed { rule, address: screen(&cleared, args)? })
+}
+
+fn screen(cleared: &Cleared, args: &CheckArgs) -> Result<Option<IpAddr>, Stop> {
+    let resolved = match Resolver::fixed(&cleared.target().host) {
+        Some(resolved) => Arc::new(resolved),
+        None if args.resolve => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let runtime = runtime.map_err(|error| {
+                crate::stop::FailureKind::Dns.caused_by("cannot resolve", &error)
+            })?;
+            runtime.block_on(Resolver::new(args.dns.clone(), None).resolve(cleared))?
+        }
+        None => return Ok(None),
+    };
+    let route = cleared.screen(&resolved, &egress::this_machine(Vec::new()))?;
+    Ok(route.addresses().first().map(|address| address.ip()))
+}

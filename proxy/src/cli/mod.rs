@@ -1,0 +1,59 @@
+//! The command line. Exit codes: 0 for yes, 1 for no, 2 for an error.
+
+mod args;
+mod check;
+mod env;
+mod policy;
+mod proxy;
+mod rules;
+mod serve;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use fetchfence_policy::Inert;
+
+use self::args::{Cli, Command};
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::run(&args),
+        Command::Env(args) => env::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Rules(args) => rules::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "fetchfence", &mut script);
+            print(String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        say(format!("{error:#}"));
+        ExitCode::from(2)
+    })
+}
+
+/// Writes one inert line to standard error.
+pub(crate) fn say(line: impl Display) {
+    let _ = io::stderr().write_all(format!("fetchfence: {}\n", Inert(line)).as_bytes());
+}
+
+/// Writes to standard output. A reader that has seen enough is not an error.
+fn print(text: impl AsRef<str>) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref().as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// `1 rule`, `2 rules`.
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,111 @@
+//! `fetchfence rules`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use fetchfence_policy::{Access, Inert, Policy, Scope, Source, Standing, Warning};
+use serde::Serialize;
+
+use super::args::RulesArgs;
+use super::{policy, print, print_json};
+use crate::sources::Places;
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    v: u32,
+    rules: Vec<Row<'a>>,
+    warnings: &'a [Warning],
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    /// `allow`, `ask`, `deny` or `allow-net`.
+    effect: &'static str,
+    access: Option<&'static str>,
+    pattern: String,
+    rule: String,
+    source: &'a Source,
+    scope: Scope,
+    file: Option<PathBuf>,
+    line: Option<usize>,
+    status: &'static str,
+    why: Option<String>,
+}
+
+pub(super) fn run(args: &RulesArgs) -> anyhow::Result<ExitCode> {
+    let sources = args.policy.sources()?;
+    let policy = args.policy.load(&sources, false)?;
+    let rules = rows(&policy, &sources.places);
+    match args.json {
+        true => print_json(&Listing { v: 1, rules, warnings: policy.warnings() })?,
+        false => print(table(&rules, policy.warnings()))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// In the order of judging: deny, ask, allow.
+fn rows<'a>(policy: &'a Policy, places: &Places) -> Vec<Row<'a>> {
+    let row = |effect, access, pattern, rule, source: &'a Source, standing: &Standing| Row {
+        effect,
+        access,
+        pattern,
+        rule,
+        source,
+        scope: source.scope,
+        file: source.line.map(|_| places.expand(&source.place)),
+        line: source.line,
+        status: match standing {
+            Standing::Active => "active",
+            Standing::Untrusted => "untrusted",
+            Standing::Locked(_) => "locked",
+        },
+        why: (*standing != Standing::Active).then(|| policy::explain(standing)),
+    };
+    let mut rules: Vec<_> = policy.rules().iter().collect();
+    rules.sort_by_key(|listed| listed.item.effect);
+    let rules = rules.into_iter().map(|listed| {
+        let rule = &listed.item;
+        let access = rule.access().map(Access::as_str);
+        row(
+            rule.effect.as_str(),
+            access,
+            rule.pattern.to_string(),
+            rule.text.to_string(),
+            &rule.source,
+            &listed.standing,
+        )
+    });
+    let networks = policy.networks().iter().map(|listed| {
+        let range = listed.item.range.to_string();
+        row("allow-net", None, range.clone(), range, &listed.item.source, &listed.standing)
+    });
+    rules.chain(networks).collect()
+}
+
+fn table(rows: &[Row], warnings: &[Warning]) -> String {
+    let width = rows.iter().map(|row| row.rule.chars().count()).max().unwrap_or(0).min(56);
+    let line = |row: &Row| {
+        let why = row.why.as_ref().map(|why| format!("  ({why})")).unwrap_or_default();
+        let line = format!(
+            "{:9}  {:width$}  {}{why}",
+            row.access.unwrap_or(row.effect),
+            row.rule,
+            row.source
+        );
+        format!("{}\n", Inert(line))
+    };
+    let (active, idle): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.why.is_none());
+    let mut text: String = active.iter().copied().map(line).collect();
+    if !active.iter().any(|row| row.access.is_some()) {
+        text += "No rule allows anything. Add \"WebFetch(domain:HOST)\" to permissions.allow in ~/.claude/settings.json.\n";
+    }
+    if !idle.is_empty() {
+        text += "\nNot in force:\n";
+        text.extend(idle.into_iter().map(line));
+    }
+    if !warnings.is_empty() {
+        text += "\nWarnings:\n";
+        text.extend(warnings.iter().map(|warning| format!("{}\n", Inert(warning))));
+    }
+    text
+}

@@ -1,0 +1,106 @@
+//! The variables and files that make common clients use the proxy and trust its CA.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::path::{Path, PathBuf};
+
+use fetchfence_certs::Bundle;
+use fetchfence_policy::Target;
+use serde::Deserialize;
+
+use crate::sources::{Places, read_if_present};
+use crate::state::{PRIVATE, PUBLIC};
+
+const BUNDLE: &str = "bundle.pem";
+const JAVA_STORE: &str = "truststore.jks";
+const WGETRC: &str = "wgetrc";
+
+#[derive(Deserialize)]
+struct Table {
+    trust: Vec<String>,
+    proxy: Vec<String>,
+    set: BTreeMap<String, String>,
+    append: BTreeMap<String, Vec<String>>,
+}
+
+/// The set-up for clients that will find its files in `folder`.
+pub(crate) struct Clients {
+    table: Table,
+    folder: PathBuf,
+}
+
+pub(crate) struct ClientFile {
+    pub(crate) path: PathBuf,
+    pub(crate) content: Vec<u8>,
+    pub(crate) mode: u32,
+}
+
+impl Clients {
+    pub(crate) fn new(folder: PathBuf) -> Self {
+        Self {
+            table: toml::from_str(include_str!("variables.toml")).expect("the table is valid"),
+            folder,
+        }
+    }
+
+    /// The system's roots and those that the caller's environment names.
+    pub(crate) fn roots(&self) -> Bundle {
+        let mut roots = Bundle::system();
+        let named: BTreeSet<PathBuf> =
+            self.table.trust.iter().filter_map(env::var_os).map(Into::into).collect();
+        let system = fetchfence_certs::SYSTEM_BUNDLES.map(Path::new);
+        named
+            .iter()
+            .filter(|path| !system.contains(&path.as_path()))
+            .for_each(|path| roots.add(Bundle::at(path)));
+        roots
+    }
+
+    pub(crate) fn files(&self, bundle: &Bundle, places: &Places) -> [ClientFile; 3] {
+        // Our file takes the place of the user's, so it starts with a copy, which may hold passwords.
+        let ours = self.folder.join(WGETRC);
+        let theirs = env::var_os("WGETRC").map(PathBuf::from).filter(|path| *path != ours);
+        let theirs = theirs.or(places.home.as_ref().map(|home| home.join(".wgetrc")));
+        let mut wgetrc = theirs.and_then(|path| read_if_present(&path).ok()?).unwrap_or_default();
+        wgetrc
+            .extend(format!("\nca_certificate = {}\n", self.folder.join(BUNDLE).display()).bytes());
+        [
+            (BUNDLE, bundle.to_pem().into(), PUBLIC),
+            (JAVA_STORE, bundle.to_java_store(), PUBLIC),
+            (WGETRC, wgetrc, PRIVATE),
+        ]
+        .map(|(name, content, mode)| ClientFile {
+            path: self.folder.join(name),
+            content,
+            mode,
+        })
+    }
+
+    pub(crate) fn variables(&self, proxy: &Target) -> BTreeMap<String, String> {
+        let path = |name| self.folder.join(name).display().to_string();
+        let url = format!("http://{proxy}");
+        let fill = |template: &str| match template.split_once('{') {
+            Some((start, "host}")) => format!("{start}{}", proxy.host),
+            Some((start, "port}")) => format!("{start}{}", proxy.port),
+            Some((start, "wgetrc}")) => format!("{start}{}", path(WGETRC)),
+            // The JVM splits its options at spaces outside quotes.
+            Some((start, "java_store}")) if path(JAVA_STORE).contains([' ', '\'']) => {
+                format!("{start}\"{}\"", path(JAVA_STORE))
+            }
+            Some((start, "java_store}")) => format!("{start}{}", path(JAVA_STORE)),
+            _ => template.to_owned(),
+        };
+        let Table { trust, proxy, set, append } = &self.table;
+        let mut variables = BTreeMap::new();
+        variables.extend(trust.iter().map(|name| (name.clone(), path(BUNDLE))));
+        variables.extend(proxy.iter().map(|name| (name.clone(), url.clone())));
+        variables.extend(set.iter().map(|(name, template)| (name.clone(), fill(template))));
+        for (name, options) in append {
+            let ours = options.iter().map(|option| fill(option)).collect::<Vec<_>>().join(" ");
+            let theirs = env::var(name).unwrap_or_default().replace(&ours, "");
+            variables
+                .insert(name.clone(), format!("{} {ours}", theirs.trim()).trim_start().to_owned());
+        }
+        variables
+    }
+}

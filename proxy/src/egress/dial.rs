@@ -1,0 +1,70 @@
+//! TCP connections, only to the addresses of a `Route`. Attempts are staggered and alternate
+//! between the families, so one dead address costs a quarter of a second (RFC 8305).
+
+use std::io;
+use std::net::SocketAddr;
+
+use fetchfence_policy::Route;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rustix::net::sockopt;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::limits;
+use crate::stop::{Failure, FailureKind};
+
+/// A connection to a screened address.
+pub(crate) struct Upstream {
+    tcp: TcpStream,
+    address: SocketAddr,
+}
+
+impl Upstream {
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub(crate) fn into_tcp(self) -> TcpStream {
+        self.tcp
+    }
+}
+
+pub(super) async fn dial(route: &Route) -> Result<Upstream, Failure> {
+    let context = || format!("cannot connect to {}", route.target());
+    match timeout(limits::CONNECT, race(alternate(route.addresses()))).await {
+        Ok(outcome) => outcome.map_err(|error| FailureKind::Connect.caused_by(context(), &error)),
+        Err(_) => Err(FailureKind::ConnectTimeout.because(format!("{}: no answer", context()))),
+    }
+}
+
+async fn race(addresses: Vec<SocketAddr>) -> io::Result<Upstream> {
+    let (mut waiting, mut attempts) = (addresses.into_iter(), FuturesUnordered::new());
+    let mut first_error = None;
+    loop {
+        attempts.extend(waiting.next().map(connect));
+        tokio::select! {
+            biased;
+            attempt = attempts.next() => match attempt {
+                Some(Ok(upstream)) => return Ok(upstream),
+                Some(Err(error)) => first_error = first_error.or(Some(error)),
+                None => return Err(first_error.unwrap_or_else(|| io::Error::other("it has no address"))),
+            },
+            () = sleep(limits::STAGGER), if waiting.len() > 0 => {}
+        }
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "the one place that connects")]
+async fn connect(address: SocketAddr) -> io::Result<Upstream> {
+    let tcp = TcpStream::connect(address).await?;
+    tcp.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(&tcp, true)?;
+    sockopt::set_tcp_keepidle(&tcp, limits::TCP_KEEP_ALIVE)?;
+    Ok(Upstream { tcp, address })
+}
+
+fn alternate(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
+    let (v4, v6): (Vec<_>, Vec<_>) = addresses.iter().copied().partition(SocketAddr::is_ipv4);
+    (0..addresses.len()).flat_map(|at| [v4.get(at), v6.get(at)]).flatten().copied().collect()
+}

@@ -1,0 +1,94 @@
+//! The only way out. The resolver takes a `Cleared`, the dialler a `Route`, and a request is sent
+//! only with an `Approved` for the same target.
+
+mod dial;
+mod handshake;
+mod pool;
+mod resolve;
+mod send;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use fetchfence_certs::Origins;
+use fetchfence_policy::{Cleared, Machine, Route};
+use tokio::time::Instant;
+
+pub(crate) use self::dial::Upstream;
+pub(crate) use self::handshake::Wire;
+pub(crate) use self::pool::Lease;
+use self::pool::Pool;
+pub(crate) use self::resolve::Resolver;
+use crate::audit::Metrics;
+use crate::stop::{Failure, Stop};
+use crate::{limits, lock};
+
+pub(crate) struct Egress {
+    resolver: Resolver,
+    origins: Origins,
+    pool: Pool,
+    metrics: Arc<Metrics>,
+    listeners: Vec<SocketAddr>,
+    machine: Mutex<Option<(Arc<Machine>, Instant)>>,
+}
+
+impl Egress {
+    /// `listeners` are our own, which no route may lead to.
+    pub(crate) fn new(
+        name_servers: Vec<SocketAddr>,
+        origins: Origins,
+        listeners: Vec<SocketAddr>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let resolver = Resolver::new(name_servers, Some(metrics.dns_seconds.clone()));
+        Self {
+            resolver,
+            origins,
+            pool: Pool::default(),
+            metrics,
+            listeners,
+            machine: Mutex::new(None),
+        }
+    }
+
+    /// One look-up, and the screen on every address that it gives.
+    pub(crate) async fn route(&self, cleared: &Cleared) -> Result<Route, Stop> {
+        let resolved = self.resolver.resolve(cleared).await?;
+        Ok(cleared.screen(&resolved, &self.machine())?)
+    }
+
+    pub(crate) async fn dial(&self, route: &Route) -> Result<Upstream, Failure> {
+        let started = Instant::now();
+        let upstream = dial::dial(route).await?;
+        self.metrics.connect_seconds.observe(started.elapsed().as_secs_f64());
+        Ok(upstream)
+    }
+
+    /// Closes pooled connections that have gone unused. Never returns.
+    pub(crate) async fn sweep(&self) {
+        loop {
+            tokio::time::sleep(limits::POOL_IDLE / 4).await;
+            self.pool.drop_unused();
+        }
+    }
+
+    fn machine(&self) -> Arc<Machine> {
+        let mut cached = lock(&self.machine);
+        match &*cached {
+            Some((machine, read)) if read.elapsed() < limits::LOCAL_FACTS => machine.clone(),
+            stale => {
+                let mut machine = this_machine(self.listeners.clone());
+                // Listing interfaces fails when descriptors run out; that must not lift the screen.
+                if let (true, Some((old, _))) = (machine.addresses.is_empty(), stale) {
+                    machine.addresses.clone_from(&old.addresses);
+                }
+                cached.insert((Arc::new(machine), Instant::now())).0.clone()
+            }
+        }
+    }
+}
+
+pub(crate) fn this_machine(listeners: Vec<SocketAddr>) -> Machine {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    Machine { addresses: interfaces.iter().map(if_addrs::Interface::ip).collect(), listeners }
+}

@@ -1,0 +1,42 @@
+//! One client connection, as the log names it and as others can end it.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+pub(crate) struct Client {
+    ip: IpAddr,
+    name: Box<str>,
+    command: Option<Box<str>>,
+    hang_up: Notify,
+}
+
+impl Client {
+    pub(crate) fn new(peer: SocketAddr, command: Option<Box<str>>) -> Arc<Self> {
+        let ip = peer.ip().to_canonical();
+        let name = SocketAddr::new(ip, peer.port()).to_string().into();
+        Arc::new(Self { ip, name, command, hang_up: Notify::new() })
+    }
+
+    pub(crate) fn ip(&self) -> IpAddr {
+        self.ip
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The program that made the connection, where that is known.
+    pub(crate) fn command(&self) -> Option<&str> {
+        self.command.as_deref()
+    }
+
+    pub(crate) fn hang_up(&self) {
+        self.hang_up.notify_one();
+    }
+
+    pub(super) async fn hung_up(&self) {
+        self.hang_up.notified().await;
+    }
+}

@@ -1,0 +1,96 @@
+//! The ways in. Each ends in [`passage`] or in `inspect`, so all are judged by the same code.
+
+mod admin;
+mod client;
+mod front;
+mod passage;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+pub(crate) use self::admin::serve_admin;
+pub(crate) use self::client::Client;
+pub(crate) use self::front::OWN_HOST;
+use crate::fence::Fence;
+use crate::limits;
+use crate::relay::Socket;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Entry {
+    /// A request with an absolute URL.
+    Http,
+    Connect,
+}
+
+impl Entry {
+    pub(crate) const ALL: [Self; 2] = [Self::Http, Self::Connect];
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Connect => "connect",
+        }
+    }
+}
+
+pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    // Accepted connections inherit it.
+    socket.set_nodelay(true)?;
+    socket.bind(address)?;
+    socket.listen(limits::BACKLOG)
+}
+
+/// Serves the proxy's port until the fence drains. Loopback and `admitted` clients get in.
+pub(crate) async fn serve_proxy(fence: Arc<Fence>, listener: TcpListener, admitted: Vec<IpNet>) {
+    while let Some((tcp, peer)) = fence.draining.run_until_cancelled(accept(&listener)).await {
+        let ip = peer.ip().to_canonical();
+        let admit = ip.is_loopback() || admitted.iter().any(|range| range.contains(&ip));
+        let (client, shared) = (Client::new(peer, None), fence.clone());
+        spawn_connection(
+            &fence,
+            client.clone(),
+            front::serve(shared, client, Socket::new(tcp), admit),
+        );
+    }
+}
+
+/// Runs a client's connection until it ends or is hung up on.
+pub(crate) fn spawn_connection(
+    fence: &Fence,
+    client: Arc<Client>,
+    serve: impl Future<Output = ()> + Send + 'static,
+) {
+    struct Counted(prometheus::IntGauge);
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            self.0.dec();
+        }
+    }
+    let counted = Counted(fence.audit.metrics.connections.clone());
+    counted.0.inc();
+    // Boxed, because a future that is moved into another is stored in it twice.
+    let serve = Box::pin(serve);
+    fence.connections.spawn(async move {
+        let _counted = counted;
+        tokio::select! {
+            biased;
+            () = client.hung_up() => {}
+            () = serve => {}
+        }
+    });
+}
+
+pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) => tokio::time::sleep(limits::ACCEPT_PAUSE).await,
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The way of one request: name, head, body if that decides, address, origin, redirect.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fetchfence_certs::Offer;
+use fetchfence_policy::{Action, Approval, BodySize, Reason, Refusal, Target};
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{Request, Response, StatusCode, Version};
+use hyper::body::{Body, Incoming};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+use super::{Answer, Caller, Reply, Site, Upload, body, headers, redirect, reply};
+use crate::audit::{Exchange, Subject};
+use crate::egress::Wire;
+use crate::relay;
+use crate::stop::{FailureKind, Stop};
+
+/// A WebSocket that the origin has accepted, waiting for the client's connection.
+pub(crate) struct Handover {
+    origin: OnUpgrade,
+    exchange: Arc<Exchange>,
+}
+
+/// Where a request is going, and the connection that it is inside of, if any.
+struct Destination<'a> {
+    target: Target,
+    tls: bool,
+    site: Option<&'a Site>,
+}
+
+/// A request with an absolute URL, on the proxy's own port.
+pub(crate) fn absolute<'a>(
+    caller: &'a Caller,
+    request: Request<Incoming>,
+) -> impl Future<Output = Answer<Handover>> + 'a {
+    let uri = request.uri();
+    let destination = match (uri.scheme_str(), uri.authority()) {
+        (Some(scheme @ ("http" | "https" | "ws" | "wss")), Some(authority)) => {
+            let tls = matches!(scheme, "https" | "wss");
+            let target = Target::parse(authority.as_str(), Some(if tls { 443 } else { 80 }));
+            target.map(|target| Destination { target, tls, site: None }).map_err(Stop::from)
+        }
+        (Some(_), _) => Err(Refusal::advising(
+            Reason::NotHttp,
+            "the URL's scheme is not HTTP",
+            "use an http or https URL",
+        )
+        .into()),
+        (None, _) => {
+            Err(headers::malformed("this is a proxy, and the request has no absolute URL"))
+        }
+    };
+    handle(caller, destination, request)
+}
+
+/// A request inside a connection to `site`.
+pub(super) fn inside<'a>(
+    site: &'a Site,
+    tls: bool,
+    request: Request<Incoming>,
+) -> impl Future<Output = Answer<Handover>> + 'a {
+    site.note_request();
+    handle(
+        &site.caller,
+        Ok(Destination { target: site.target.clone(), tls, site: Some(site) }),
+        request,
+    )
+}
+
+async fn handle(
+    caller: &Caller,
+    destination: Result<Destination<'_>, Stop>,
+    request: Request<Incoming>,
+) -> Answer<Handover> {
+    let (head, body) = request.into_parts();
+    let size = body.size_hint().exact().filter(|&size| size > 0 || body.is_end_stream());
+    let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+    let action = Action::new(
+        head.method.clone(),
+        path,
+        &head.headers,
+        size.map_or(BodySize::Unknown, BodySize::Known),
+    );
+    let target = destination.as_ref().ok().map(|destination| destination.target.clone());
+    let redirected_from = target
+        .as_ref()
+        .and_then(|target| caller.fence.redirects.follow(&caller.client, target, &action));
+    let exchange = caller.begin(Subject { target, action: Some(action.clone()), redirected_from });
+
+    let waits = headers::expects_continue(&head.headers);
+    let mut body = Some(body);
+    let outcome = match destination {
+        Ok(destination) => forward(caller, destination, head, &mut body, &action, &exchange).await,
+        Err(stop) => Err(stop),
+    };
+    outcome.unwrap_or_else(|stop| {
+        if let Some(body) = body.filter(|body| !waits && !body.is_end_stream()) {
+            tokio::spawn(body::discard(body));
+        }
+        reply::stopped(&exchange, &stop).into()
+    })
+}
+
+/// `body` is taken only once the request is on its way.
+async fn forward(
+    caller: &Caller,
+    Destination { target, tls, site }: Destination<'_>,
+    mut head: Parts,
+    body: &mut Option<Incoming>,
+    action: &Action,
+    exchange: &Arc<Exchange>,
+) -> Result<Answer<Handover>, Stop> {
+    let fence = &caller.fence;
+    fence.audit.check_recording()?;
+    let cleared = match site {
+        Some(site) => site.clear(action)?,
+        None => Arc::new(fence.policy().clear(target.clone(), Some(action))?),
+    };
+    headers::check(&head, &target)?;
+    let (approved, held) = match cleared.approve(action)? {
+        Approval::Granted(approved) => (approved, None),
+        Approval::IfBodyReads(provisional) => {
+            let held = Box::pin(body::gather(body, provisional.body_limit())).await?;
+            (provisional.confirm(&head.headers, held.as_deref())?, held)
+        }
+    };
+    exchange.allowed_by(approved.rule());
+    let route = match site {
+        Some(site) => site.route(&cleared).await?,
+        None => fence.egress.route(&cleared).await?,
+    };
+
+    let wire = match (tls, head.version == Version::HTTP_2) {
+        (true, true) => Wire::Tls(Offer::Either),
+        (true, false) => Wire::Tls(Offer::Http1),
+        (false, true) => Wire::PlainHttp2,
+        (false, false) => Wire::Plain,
+    };
+    let websocket = headers::prepare_request(&mut head, &target);
+    let upload = match (held, body.take()) {
+        (Some(held), _) => Upload::held(held, exchange),
+        (None, Some(body)) if !body.is_end_stream() => Upload::stream(body, exchange),
+        (None, _) => Upload::empty(),
+    };
+    let request = Request::from_parts(head, upload);
+    let (mut response, lease) =
+        fence.egress.send(&approved, &route, wire, request, exchange).await?;
+    exchange.answered(response.status());
+
+    if response.status().is_redirection()
+        && let Some(refusal) =
+            Box::pin(redirect::judge(caller, &cleared, action, tls, &response)).await?
+    {
+        return Ok(refusal.into());
+    }
+    let switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if switching && !(websocket && headers::names_websocket(response.headers())) {
+        return Err(FailureKind::Response
+            .because("the origin switched to a protocol that nobody asked for")
+            .into());
+    }
+    let then = switching.then(|| Handover {
+        origin: hyper::upgrade::on(&mut response),
+        exchange: exchange.clone(),
+    });
+    let (mut head, body) = response.into_parts();
+    headers::prepare_response(&mut head, switching);
+    Ok(Answer { response: Response::from_parts(head, Reply::origin(body, lease, exchange)), then })
+}
+
+impl Handover {
+    /// `rest` is what the client sent right after its request.
+    pub(crate) async fn relay(self, client: impl AsyncRead + AsyncWrite + Unpin, rest: Bytes) {
+        let (from_client, to_client) = tokio::io::split(client);
+        let client = tokio::io::join(rest.as_ref().chain(from_client), to_client);
+        match self.origin.await {
+            Ok(origin) => relay::streams(client, TokioIo::new(origin), &self.exchange).await,
+            Err(error) => self
+                .exchange
+                .stopped(&FailureKind::Cut.caused_by("the upgrade failed", &error).into()),
+        }
+    }
+}

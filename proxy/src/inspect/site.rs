@@ -1,0 +1,76 @@
+//! The target of an inspected connection, with the clearance and route that it was opened with.
+//! Both are made again when the policy changes, and the route when it grows old.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use fetchfence_policy::{Action, Cleared, Refusal, Route, Target};
+use tokio::time::Instant;
+
+use super::Caller;
+use crate::audit::Subject;
+use crate::stop::Stop;
+use crate::{limits, lock};
+
+pub(crate) struct Site {
+    pub(super) caller: Caller,
+    pub(super) target: Target,
+    current: Mutex<Current>,
+    requests: AtomicU64,
+}
+
+struct Current {
+    cleared: Arc<Cleared>,
+    route: Route,
+    routed: Instant,
+}
+
+impl Site {
+    pub(crate) fn new(caller: Caller, cleared: Cleared, route: Route) -> Self {
+        let target = cleared.target().clone();
+        let current = Current { cleared: Arc::new(cleared), route, routed: Instant::now() };
+        Self { caller, target, current: Mutex::new(current), requests: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn cleared(&self) -> Arc<Cleared> {
+        lock(&self.current).cleared.clone()
+    }
+
+    /// Records the connection itself, for when no request inside it tells the story.
+    pub(crate) fn record(&self, stop: Option<Stop>) {
+        let exchange = self.caller.begin(Subject::connection(self.target.clone()));
+        exchange.allowed_by(self.cleared().rule());
+        stop.iter().for_each(|stop| exchange.stopped(stop));
+    }
+
+    pub(super) fn note_request(&self) {
+        self.requests.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
+    }
+
+    pub(super) fn clear(&self, action: &Action) -> Result<Arc<Cleared>, Refusal> {
+        let (policy, cleared) = (self.caller.fence.policy(), self.cleared());
+        match Arc::ptr_eq(&policy, cleared.policy()) {
+            true => Ok(cleared),
+            false => policy.clear(self.target.clone(), Some(action)).map(Arc::new),
+        }
+    }
+
+    pub(super) async fn route(&self, cleared: &Arc<Cleared>) -> Result<Route, Stop> {
+        {
+            let current = lock(&self.current);
+            if Arc::ptr_eq(cleared, &current.cleared)
+                && current.routed.elapsed() < limits::ROUTE_LIFE
+            {
+                return Ok(current.route.clone());
+            }
+        }
+        let route = self.caller.fence.egress.route(cleared).await?;
+        *lock(&self.current) =
+            Current { cleared: cleared.clone(), route: route.clone(), routed: Instant::now() };
+        Ok(route)
+    }
+}

@@ -1,0 +1,25 @@
+//! fetchfence, an egress proxy that enforces Claude Code's `WebFetch(domain:…)` rules.
+//!
+//! A connection comes in through `entry`, is read by `inspect` or passed on by `relay`, leaves
+//! through `egress`, and is recorded by `audit`. The command line is the supported interface.
+
+mod audit;
+pub mod cli;
+mod clients;
+mod egress;
+mod entry;
+mod fence;
+mod inspect;
+mod limits;
+mod relay;
+mod sources;
+mod state;
+mod stop;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks without passing on a panic, so that a fault in one connection ends only that one. No
+/// holder leaves its data half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,114 @@
+//! Every timeout and cap of the proxy, with its reason. docs/limits.md lists those that users meet.
+
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+const fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+// Clients
+
+/// For a request head on the proxy's port, a tunnel's first bytes, and a TLS handshake. Each
+/// takes a local client milliseconds.
+pub(crate) const GREETING: Duration = seconds(30);
+/// For the next request on an inspected connection. Clients drop idle connections sooner.
+pub(crate) const KEEP_ALIVE: Duration = seconds(120);
+/// Bytes in a request or response head. Large cookies and tokens reach tens of KiB.
+pub(crate) const HEAD_SIZE: usize = 128 * KIB;
+pub(crate) const HEADER_COUNT: usize = 256;
+/// How long the rest of a refused upload is read and dropped. Many clients read no response until
+/// they have sent everything, and would see a reset in place of the reason.
+pub(crate) const DISCARD: Duration = seconds(10);
+/// For the whole body of a read that uses POST, which is held in memory meanwhile.
+pub(crate) const HELD_BODY: Duration = seconds(60);
+/// A pause after a failed `accept`, so that running out of descriptors does not spin.
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// Agents start installs that open hundreds of connections at once.
+pub(crate) const BACKLOG: u32 = 4096;
+/// For open requests after SIGTERM. Kubernetes kills at 30 seconds.
+pub(crate) const DRAIN: Duration = seconds(20);
+
+// Origins
+
+/// For a look-up, with the resolver's own retries.
+pub(crate) const LOOKUP: Duration = seconds(15);
+/// How long an IPv4 answer waits for the IPv6 one, which some resolvers never send.
+pub(crate) const SECOND_FAMILY: Duration = Duration::from_millis(250);
+/// The longest that an answer is kept, whatever its TTL.
+pub(crate) const ANSWER_LIFE: Duration = seconds(300);
+/// How long the hosts file's answers and this machine's addresses are taken as current.
+pub(crate) const LOCAL_FACTS: Duration = seconds(2);
+/// How long a client's connection keeps the addresses that it was opened with.
+pub(crate) const ROUTE_LIFE: Duration = seconds(30);
+/// Between attempts on the addresses of one name (RFC 8305 §5).
+pub(crate) const STAGGER: Duration = Duration::from_millis(250);
+/// For the TCP connection, and again for the TLS handshake.
+pub(crate) const CONNECT: Duration = seconds(30);
+/// From the last byte sent to the response head. A model call may take ten minutes.
+pub(crate) const FIRST_BYTE: Duration = seconds(30 * 60);
+/// How long a body waits for the origin's `100 Continue`, as curl does.
+pub(crate) const CONTINUE: Duration = seconds(1);
+/// A tunnel or stream with no byte either way is closed. Shells and database sessions sit idle
+/// for hours; TCP keep-alives find dead peers long before.
+pub(crate) const IDLE: Duration = seconds(8 * 3600);
+/// Silence before a TCP keep-alive. It also keeps NAT entries through a long model call.
+pub(crate) const TCP_KEEP_ALIVE: Duration = seconds(45);
+/// An unused upstream connection is closed before the 60 seconds at which many origins close it.
+pub(crate) const POOL_IDLE: Duration = seconds(40);
+/// Unused connections kept for one origin.
+pub(crate) const POOL_PER_ORIGIN: usize = 128;
+/// Origins for which unused connections are kept.
+pub(crate) const POOL_ORIGINS: usize = 1024;
+
+// HTTP/2
+
+/// Fills a 500 Mbit/s path at 30 ms, and is all that one stalled stream can hold.
+pub(crate) const STREAM_WINDOW: u32 = 2 * MIB as u32;
+/// Streams on one upstream connection; more open another.
+pub(crate) const UPSTREAM_STREAMS: usize = 100;
+/// Clients share upstream connections, so their stalled streams must never use up the window.
+pub(crate) const UPSTREAM_WINDOW: u32 = STREAM_WINDOW * (UPSTREAM_STREAMS as u32 + 1);
+pub(crate) const CLIENT_STREAMS: u32 = 256;
+pub(crate) const CLIENT_WINDOW: u32 = 16 * STREAM_WINDOW;
+
+// Memory
+
+/// A borrowed read buffer. It holds the largest TLS hello, and four records.
+pub(crate) const BUFFER: usize = 72 * KIB;
+pub(crate) const SPARE_BUFFERS: usize = 16;
+/// Pipes count against a budget of 64 MiB that all of the user's programs share.
+#[cfg(target_os = "linux")]
+pub(crate) const PIPES: usize = 12;
+#[cfg(target_os = "linux")]
+pub(crate) const PIPE_SIZE: usize = MIB;
+/// Hosts with a cached certificate, and names with a cached answer.
+pub(crate) const CACHED_HOSTS: usize = 4096;
+/// Redirects waiting to be followed, and for how long.
+pub(crate) const PENDING_REDIRECTS: usize = 1024;
+pub(crate) const REDIRECT_LIFE: Duration = seconds(60);
+/// Refusals kept for `/why`, over all clients, and shown to one.
+pub(crate) const RECENT_REFUSALS: usize = 512;
+pub(crate) const SHOWN_REFUSALS: usize = 20;
+/// Distinct lines printed to the terminal. The log has every one.
+pub(crate) const PRINTED_LINES: usize = 1000;
+
+// Files
+
+/// A settings file. 100,000 rules take 5 MiB; Claude Code's own record can reach tens.
+pub(crate) const FILE_SIZE: u64 = 128 * MIB as u64;
+/// A request that lasts longer is also recorded when it opens.
+pub(crate) const LONG_REQUEST: Duration = seconds(1);
+/// The longest that a record waits for others to be written with.
+pub(crate) const LOG_BATCH: Duration = Duration::from_millis(10);
+/// Unwritten records. Past this, traffic is refused until the log catches up.
+pub(crate) const LOG_BACKLOG: usize = 16 * MIB;
+pub(crate) const LOG_RETRY: Duration = Duration::from_millis(200);
+/// The log is rotated at this size, and this many older files are kept.
+pub(crate) const LOG_SIZE: u64 = 64 * MIB as u64;
+pub(crate) const LOG_FILES: usize = 9;
+/// Characters of a path in a record or message, which bounds a record's size.
+pub(crate) const LOGGED_PATH: usize = 2 * KIB;
+pub(crate) const RECORD_SIZE: u64 = 64 * KIB as u64;
