@@ -41,7 +41,7 @@ pub struct Authority {
 impl Authority {
     /// Makes a CA with a new P-256 key.
     pub fn generate(lifetime: Lifetime) -> Result<Self, Error> {
-        Self::self_signed(KeyPair::generate()?, lifetime)
+        Self::self_signed(new_key()?, lifetime)
     }
 
     /// Loads a CA that someone else made. Either text may hold other PEM sections too.
@@ -112,7 +112,11 @@ impl Authority {
         let key = parse_key(key)?;
         let (_, parsed) = x509_parser::parse_x509_certificate(&chain[0])
             .map_err(|error| Error::BadCertificate(error.to_string()))?;
-        if !parsed.is_ca() {
+        // OpenSSL takes a root that has the key usage alone, and so do we.
+        let may_sign = parsed
+            .key_usage()
+            .is_ok_and(|usage| usage.is_some_and(|usage| usage.value.key_cert_sign()));
+        if !parsed.is_ca() && !may_sign {
             return Err(Error::NotAnAuthority);
         }
         if *parsed.public_key().subject_public_key.data != *key.der_bytes() {
@@ -121,6 +125,11 @@ impl Authority {
         let not_after = parsed.validity().not_after.to_datetime();
         Ok(Self { issuer: Issuer::from_ca_cert_der(&chain[0], key)?, chain, not_after })
     }
+}
+
+/// P-256, which is several times quicker than rcgen's default and which every client accepts.
+pub(crate) fn new_key() -> Result<KeyPair, Error> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn parse_key(pem: &[u8]) -> Result<KeyPair, Error> {

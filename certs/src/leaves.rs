@@ -24,7 +24,7 @@ pub struct Leaves {
 
 impl Leaves {
     pub fn new(authority: Authority, capacity: usize) -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = crate::authority::new_key()?;
         let der = rustls::pki_types::PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let signer = provider().key_provider.load_private_key(der)?;
         Ok(Self { authority, key, signer, cache: Cache::new(capacity) })

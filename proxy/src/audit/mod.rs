@@ -62,7 +62,7 @@ impl Audit {
         *lock(&self.policy_hash) = hash.as_str().into();
         self.metrics.policy_applied(policy, &hash);
         let detail =
-            format!("{} rules in force", policy.rules().iter().filter_map(Listed::active).count());
+            format!("rules in force: {}", policy.rules().iter().filter_map(Listed::active).count());
         self.log
             .append(&Record { detail: Some(detail.into()), ..self.record(Event::Policy, &hash) });
     }

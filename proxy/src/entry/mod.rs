@@ -4,6 +4,8 @@ mod admin;
 mod client;
 mod front;
 mod passage;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::net::SocketAddr;

@@ -103,7 +103,13 @@ where
     T: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Response<Reply>> + Send + 'static,
 {
-    let service = service_fn(|request| respond(request).map(Ok::<_, Infallible>));
+    let service = service_fn(|request: Request<Incoming>| {
+        // Over HTTP/2, hyper would send a refusal's body even for HEAD.
+        let bodiless = request.method() == http::Method::HEAD;
+        respond(request).map(move |response| {
+            Ok::<_, Infallible>(response.map(|body| if bodiless { Reply::default() } else { body }))
+        })
+    });
     let mut connection = pin!(
         http2::Builder::new(TokioExecutor::new())
             .initial_stream_window_size(limits::STREAM_WINDOW)
