@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock};
@@ -158,6 +159,37 @@ impl World {
 
     pub fn serve(&self, args: &[&str]) -> Proxy<'_> {
         Proxy::start(self, &mut self.serve_command(args))
+    }
+
+    /// `fetchfence run`, wired to this world, on a shell script.
+    pub fn run_command(&self, flags: &[&str], script: &str) -> Command {
+        let mut run = self.fetchfence("run", flags);
+        run.args(self.wiring()).args(["--", "sh", "-ec", script]);
+        run
+    }
+
+    pub fn run(&self, flags: &[&str], script: &str) -> Ran {
+        Ran::of(&mut self.run_command(flags, script))
+    }
+
+    /// The same command as a user who is not root, who is then given the whole world.
+    pub fn without_root(&self, command: Command) -> Command {
+        const USER: u32 = 54321;
+        if !rustix::process::geteuid().is_root() {
+            return command;
+        }
+        // The build folder may be out of that user's reach.
+        self.shell(&format!(
+            "cp -n {} ../fetchfence; chown -R {USER}:{USER} ..",
+            binary().display()
+        ))
+        .ok();
+        let mut lesser = self.program(self.path("fetchfence"));
+        lesser
+            .args(command.get_args())
+            .env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin:/usr/sbin", self.text_path("")));
+        lesser.uid(USER).gid(USER);
+        lesser
     }
 
     /// The records in the default audit log.

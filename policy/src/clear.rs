@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::action::Action;
 use crate::address::AddressClass;
 use crate::host::{Host, Target};
+use crate::host_pattern::HostPattern;
 use crate::merge::{Listed, Policy, Standing};
 use crate::refusal::{Fix, Reason, Refusal};
 use crate::rule::{Access, Effect, Rule};
@@ -175,6 +176,28 @@ impl Cleared {
 }
 
 impl Policy {
+    /// Judges a name whose port is not known yet: it passes if it would on some port.
+    pub fn clear_name(self: &Arc<Self>, host: Host) -> Result<Cleared, Refusal> {
+        let on = |port| self.clear(Target { host: host.clone(), port }, None);
+        on(443).or_else(|refusal| {
+            let named = self
+                .matching(&host, None)
+                .into_iter()
+                .filter_map(|at| self.rules()[at].item.pattern.port);
+            named.chain([80]).find_map(|port| on(port).ok()).ok_or(refusal)
+        })
+    }
+
+    /// Whether an allow in force names exactly this host and port.
+    pub fn names_port(&self, host: &Host, port: u16) -> bool {
+        let matching = self.matching(host, Some(port)).into_iter();
+        matching.filter_map(|at| self.rules()[at].active()).any(|rule| {
+            rule.access().is_some()
+                && rule.pattern.port.is_some()
+                && matches!(rule.pattern.host, HostPattern::Exact(_))
+        })
+    }
+
     /// A fix that adds an allow works only where no lock voids it.
     pub(crate) fn unless_locked(&self, fix: Fix) -> Fix {
         self.managed_lock().map_or(fix, |lock| Fix::Administrator(lock.clone()))

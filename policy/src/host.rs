@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use idna::AsciiDenyList;
@@ -83,6 +83,12 @@ impl Host {
 impl From<IpAddr> for Host {
     fn from(address: IpAddr) -> Self {
         Self::Ip(address.to_canonical())
+    }
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().into(), port: address.port() }
     }
 }
 

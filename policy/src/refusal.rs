@@ -38,6 +38,7 @@ pub struct Refusal {
 pub enum Fix {
     Allow(Access, String),
     AllowNet(IpAddr),
+    AllowSocket(String),
     Trust,
     /// No allow can outweigh this rule.
     Remove(Arc<Rule>),
@@ -123,6 +124,9 @@ impl Display for Fix {
             }
             Self::AllowNet(address) => {
                 write!(f, "start fetchfence with --allow-net {}", ipnet::IpNet::from(*address))
+            }
+            Self::AllowSocket(path) => {
+                write!(f, "start fetchfence with --allow-socket {}", ShellWord(path))
             }
             Self::Trust => f.write_str("start fetchfence with --trust-project"),
             Self::Remove(rule) => write!(f, "remove {rule}; no allow outweighs it"),

@@ -6,6 +6,7 @@
 mod audit;
 pub mod cli;
 mod clients;
+mod confine;
 mod egress;
 mod entry;
 mod fence;
@@ -15,6 +16,8 @@ mod relay;
 mod sources;
 mod state;
 mod stop;
+mod sys;
+mod terminal;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

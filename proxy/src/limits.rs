@@ -18,6 +18,8 @@ pub(crate) const GREETING: Duration = seconds(30);
 pub(crate) const KEEP_ALIVE: Duration = seconds(120);
 /// Bytes in a request or response head. Large cookies and tokens reach tens of KiB.
 pub(crate) const HEAD_SIZE: usize = 128 * KIB;
+/// hyper's buffer for one HTTP/1.1 connection. Its default of 400 KiB falls out of the CPU's cache.
+pub(crate) const HTTP_BUFFER: usize = HEAD_SIZE;
 pub(crate) const HEADER_COUNT: usize = 256;
 /// How long the rest of a refused upload is read and dropped. Many clients read no response until
 /// they have sent everything, and would see a reset in place of the reason.
@@ -112,3 +114,14 @@ pub(crate) const LOG_FILES: usize = 9;
 /// Characters of a path in a record or message, which bounds a record's size.
 pub(crate) const LOGGED_PATH: usize = 2 * KIB;
 pub(crate) const RECORD_SIZE: u64 = 64 * KIB as u64;
+
+// Confinement
+
+/// Threads that make the command's connections. Only a server with a full queue keeps one busy.
+pub(crate) const SUPERVISORS: usize = 256;
+/// For process 1 to say whose a connection is, which it does before the program can use it.
+pub(crate) const ANNOUNCEMENT: Duration = seconds(5);
+/// Questions about one name this close together are one look-up.
+pub(crate) const ONE_LOOKUP: Duration = Duration::from_millis(2);
+/// Ports that `--publish auto` takes on the host.
+pub(crate) const PUBLISHED_PORTS: usize = 256;

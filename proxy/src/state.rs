@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -73,4 +73,11 @@ pub(crate) fn replace(path: &Path, content: &[u8], mode: u32) -> anyhow::Result<
         return Ok(());
     }
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes a new file with exactly this mode, whatever the umask.
+pub(crate) fn create(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+    file.set_permissions(fs::Permissions::from_mode(mode))?;
+    file.write_all(content)
 }

@@ -10,6 +10,7 @@ mod decisions;
 mod lifecycle;
 mod protocol;
 mod redirects;
+mod run;
 mod settings;
 mod streaming;
 mod tunnels;

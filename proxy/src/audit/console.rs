@@ -19,13 +19,21 @@ enum Message {
 }
 
 impl Console {
-    pub(crate) fn start() -> std::io::Result<Self> {
+    /// With `shares_terminal`, lines wait while a full-screen program draws there.
+    pub(crate) fn start(shares_terminal: bool) -> std::io::Result<Self> {
         let (messages, inbox) = mpsc::sync_channel(limits::PRINTED_LINES);
         std::thread::Builder::new().name("console".into()).spawn(move || {
+            let mut held = Vec::new();
             for message in inbox {
-                match message {
-                    Message::Line(line) => say(line),
-                    Message::Finish(done) => drop(done),
+                if let Message::Line(line) = &message {
+                    held.extend((held.len() < limits::PRINTED_LINES).then(|| line.clone()));
+                    if shares_terminal && crate::terminal::is_drawn_on() {
+                        continue;
+                    }
+                }
+                held.drain(..).for_each(say);
+                if let Message::Finish(done) = message {
+                    let _ = done.send(());
                 }
             }
         })?;

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use fetchfence_policy::{Action, Refusal, Rule, Target};
+use fetchfence_policy::{Action, Host, Refusal, Rule, Target};
 use http::StatusCode;
 use tokio::time::Instant;
 
@@ -22,6 +22,15 @@ pub(crate) struct Subject {
     pub(crate) target: Option<Target>,
     pub(crate) action: Option<Action>,
     pub(crate) redirected_from: Option<String>,
+    pub(crate) aside: Option<Aside>,
+}
+
+/// What a confined program asked for, if it was no connection to a host.
+#[derive(Clone, Debug)]
+pub(crate) enum Aside {
+    Lookup(Host),
+    /// A Unix socket, by its path.
+    Socket(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,9 +94,31 @@ impl Subject {
         Self { target: Some(target), ..Self::default() }
     }
 
+    pub(crate) fn aside(aside: Aside) -> Self {
+        Self { aside: Some(aside), ..Self::default() }
+    }
+
     fn method(&self) -> Option<&str> {
-        let method = self.action.as_ref().map(|action| action.method().as_str());
-        method.or(self.target.as_ref().map(|_| "CONNECT")).map(clip)
+        match (&self.aside, &self.action) {
+            (Some(Aside::Lookup(_)), _) => Some("DNS"),
+            (Some(Aside::Socket(_)), _) => Some("UNIX"),
+            (None, Some(action)) => Some(clip(action.method().as_str())),
+            (None, None) => self.target.as_ref().map(|_| "CONNECT"),
+        }
+    }
+
+    fn host(&self) -> Option<&Host> {
+        match &self.aside {
+            Some(Aside::Lookup(host)) => Some(host),
+            _ => self.target.as_ref().map(|target| &target.host),
+        }
+    }
+
+    fn path(&self) -> Option<&str> {
+        match &self.aside {
+            Some(Aside::Socket(path)) => Some(clip(path)),
+            _ => self.action.as_ref().map(|action| clip(action.path())),
+        }
     }
 
     /// As in `POST docs.test/upload`, or `GET docs.test/r -> other.test/x` for a redirect.
@@ -102,7 +133,11 @@ impl Subject {
             }
             (Some(target), None) => write!(text, " {target}"),
             (None, _) if self.redirected_from.is_some() => write!(text, " elsewhere"),
-            (None, _) => Ok(()),
+            (None, _) => match &self.aside {
+                Some(Aside::Lookup(host)) => write!(text, " {host}"),
+                Some(Aside::Socket(path)) => write!(text, " {}", clip(path)),
+                None => Ok(()),
+            },
         };
         text
     }
@@ -173,7 +208,7 @@ impl Exchange {
     }
 
     fn record<'a>(&'a self, event: Event, facts: &'a Facts) -> Record<'a> {
-        let Subject { target, action, redirected_from } = &self.subject;
+        let Subject { target, redirected_from, .. } = &self.subject;
         let (refusal, failure) = (facts.refusal.as_deref(), facts.failure.as_deref());
         let rule = refusal.map_or(facts.rule.as_ref(), |refusal| refusal.rule.as_ref());
         let elapsed = self.started.elapsed();
@@ -188,9 +223,9 @@ impl Exchange {
             verdict: Some(facts.verdict()),
             reason: refusal.map(|refusal| refusal.reason.as_str().into()),
             method: self.subject.method().map(Into::into),
-            host: target.as_ref().map(|target| target.host.text()),
+            host: self.subject.host().map(Host::text),
             port: target.as_ref().map(|target| target.port),
-            path: action.as_ref().map(|action| clip(action.path()).into()),
+            path: self.subject.path().map(Into::into),
             address: facts.address,
             rule: rule.map(|rule| clip(&rule.text).into()),
             source: rule.map(|rule| rule.source.to_string().into()),
@@ -253,6 +288,7 @@ impl Drop for Exchange {
         self.audit.log.append(&self.record(event, &facts));
         let reason = facts.refusal.as_ref().map(|refusal| refusal.reason);
         self.audit.metrics.count_request(facts.verdict(), reason, self.entry);
+        self.audit.tally[facts.verdict() as usize].fetch_add(1, Relaxed);
         self.announce(&facts);
     }
 }

@@ -13,7 +13,16 @@ use crate::{limits, state};
 
 type Hash = [u8; 32];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// The log is whatever file its path names.
+    Rotated,
+    /// The log is the file that was opened, whatever becomes of its path.
+    Pinned,
+}
+
 pub(crate) struct Destination {
+    sharing: Sharing,
     file: File,
     /// Set for a regular file, which is shared and rotated.
     path: Option<PathBuf>,
@@ -25,7 +34,7 @@ pub(crate) struct Destination {
 
 impl Destination {
     /// Opens a file for appending, or standard output for `-`.
-    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path, sharing: Sharing) -> io::Result<Self> {
         let (file, path) = match path.to_str() {
             Some("-") => (io::stdout().as_fd().try_clone_to_owned()?.into(), None),
             _ if fs::metadata(path).is_ok_and(|found| !found.is_file()) => {
@@ -36,7 +45,7 @@ impl Destination {
             }
             _ => (open(path)?, Some(fs::canonicalize(path)?)),
         };
-        Ok(Self { file, path, head: Hash::default(), size: None, chained: Vec::new() })
+        Ok(Self { sharing, file, path, head: Hash::default(), size: None, chained: Vec::new() })
     }
 
     /// Appends whole JSON lines: to a regular file, all of them or none.
@@ -58,7 +67,9 @@ impl Destination {
             let current = fs::metadata(path)
                 .is_ok_and(|named| (named.dev(), named.ino()) == (ours.dev(), ours.ino()));
             // A log that cannot be renamed, such as a mounted file, just grows.
-            if current && (ours.len() < limits::LOG_SIZE || rotate(path).is_err()) {
+            if self.sharing == Sharing::Pinned
+                || current && (ours.len() < limits::LOG_SIZE || rotate(path).is_err())
+            {
                 return Ok(ours.len());
             }
             (self.file, self.size) = (open(path)?, None);

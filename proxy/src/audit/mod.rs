@@ -10,7 +10,7 @@ mod record;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use aws_lc_rs::digest;
@@ -19,11 +19,11 @@ use slab::Slab;
 use tokio::sync::Notify;
 
 pub(crate) use self::console::Console;
-pub(crate) use self::exchange::{Direction, Exchange, Subject};
-pub(crate) use self::file::Destination;
+pub(crate) use self::exchange::{Aside, Direction, Exchange, Subject};
+pub(crate) use self::file::{Destination, Sharing};
 pub(crate) use self::log::Log;
 pub(crate) use self::metrics::Metrics;
-use self::record::{Event, Record};
+use self::record::{Event, Record, Verdict};
 use crate::{limits, lock};
 
 pub(crate) struct Audit {
@@ -34,6 +34,8 @@ pub(crate) struct Audit {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) console: Console,
     next_id: AtomicU64,
+    /// Finished exchanges, by verdict.
+    tally: [AtomicU64; 2],
     open: Mutex<Slab<Weak<Exchange>>>,
     /// Wakes [`Self::watch`] when an exchange begins.
     begun: Notify,
@@ -51,6 +53,7 @@ impl Audit {
             metrics,
             console,
             next_id: AtomicU64::new(1),
+            tally: Default::default(),
             open: Mutex::default(),
             begun: Notify::new(),
             refusals: Mutex::default(),
@@ -111,6 +114,12 @@ impl Audit {
 
     pub(crate) fn exchanges(&self) -> Vec<Arc<Exchange>> {
         lock(&self.open).iter().filter_map(|(_, exchange)| exchange.upgrade()).collect()
+    }
+
+    /// How many were allowed, and how many blocked.
+    pub(crate) fn tally(&self) -> (u64, u64) {
+        let count = |verdict: Verdict| self.tally[verdict as usize].load(Relaxed);
+        (count(Verdict::Allow), count(Verdict::Block))
     }
 
     /// Writes out what is left. The error says what was lost.

@@ -1,11 +1,14 @@
 //! The commands and flags, with the help that they print.
 
+use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use ipnet::IpNet;
+
+use crate::confine::Publish;
 
 /// Enforces your Claude Code WebFetch(domain:…) rules on the network, for every process that an
 /// agent starts.
@@ -17,8 +20,7 @@ use ipnet::IpNet;
     after_help = "\
 Start here:
   fetchfence rules                      see what your settings allow
-  fetchfence serve &                    start the proxy
-  eval \"$(fetchfence env)\"              point this shell's tools at it
+  fetchfence run -- claude              run a command whose only way out is the proxy
   fetchfence check https://docs.test/   ask why a URL passes or not"
 )]
 pub(super) struct Cli {
@@ -28,6 +30,18 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Run a command so that its only way out is the proxy
+    ///
+    /// It needs no root and no set-up in the command: programs that ignore HTTPS_PROXY are captured,
+    /// and all trust a CA that lasts for this run. The command's localhost is its own.
+    ///
+    /// Exits with the command's code; with 3 under --fail-on-block; with 125 if fetchfence itself fails.
+    #[command(after_help = "\
+Examples:
+  fetchfence run -- claude -p 'fix the failing test'
+  fetchfence run --fail-on-block --tunnel localhost:5432 -- make test
+  fetchfence run --publish 3000 -- npm run dev")]
+    Run(Box<RunArgs>),
     /// Run the proxy until it is stopped
     ///
     /// Clients reach it through HTTPS_PROXY, which `fetchfence env` sets. That is only a request:
@@ -51,6 +65,29 @@ Examples:
     /// Print a completion script for a shell
     #[command(after_help = "Use it as:  source <(fetchfence completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(super) struct RunArgs {
+    /// Exit with 3 if the command succeeded but something was blocked
+    #[arg(long)]
+    pub(super) fail_on_block: bool,
+    /// Expose a port of the command's on the host's loopback; auto exposes each that it listens on
+    #[arg(long, value_name = "PORT|auto", value_parser = publish)]
+    pub(super) publish: Vec<Publish>,
+    /// Let the command reach this Unix socket of the host's. It can then do what that server can
+    #[arg(long, value_name = "PATH")]
+    pub(super) allow_socket: Vec<PathBuf>,
+    /// Only set the proxy variables, where namespaces are forbidden. A program can ignore them
+    #[arg(long)]
+    pub(super) unconfined: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
+    pub(super) command: Vec<OsString>,
+    #[command(flatten)]
+    pub(super) policy: PolicyArgs,
+    #[command(flatten)]
+    pub(super) proxy: ProxyArgs,
 }
 
 #[derive(Args)]
@@ -184,4 +221,12 @@ fn range(text: &str) -> Result<IpNet, &'static str> {
 fn name_server(text: &str) -> Result<SocketAddr, &'static str> {
     let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
     address.map_err(|_| "expected an IP address, with or without a port")
+}
+
+fn publish(text: &str) -> Result<Publish, &'static str> {
+    match text.parse() {
+        Ok(port @ 1..) => Ok(Publish::Port(port)),
+        _ if text == "auto" => Ok(Publish::Auto),
+        _ => Err("expected auto, or a port from 1 to 65535"),
+    }
 }

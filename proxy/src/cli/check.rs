@@ -49,7 +49,7 @@ pub(super) fn run(args: &CheckArgs) -> anyhow::Result<ExitCode> {
     policy::say_warnings(&policy);
 
     let (target, action) = request.clone().ok().unzip();
-    let subject = Subject { target, action: action.flatten(), redirected_from: None };
+    let subject = Subject { target, action: action.flatten(), ..Subject::default() };
     let outcome =
         request.and_then(|(target, action)| judge(&policy, target, action.as_ref(), args));
     let (rule, address, refusal) = match &outcome {

@@ -6,6 +6,7 @@ mod env;
 mod policy;
 mod proxy;
 mod rules;
+mod run;
 mod serve;
 
 use std::fmt::Display;
@@ -18,7 +19,18 @@ use fetchfence_policy::Inert;
 use self::args::{Cli, Command};
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    // Any other code could be the command's own.
+    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
+    let failure = ExitCode::from(if is_run { crate::confine::OWN_FAILURE } else { 2 });
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { failure } else { ExitCode::SUCCESS };
+        }
+    };
+    let outcome = match command {
+        Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Env(args) => env::run(&args),
         Command::Check(args) => check::run(&args),
@@ -31,7 +43,7 @@ pub fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         say(format!("{error:#}"));
-        ExitCode::from(2)
+        failure
     })
 }
 

@@ -12,7 +12,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 use super::args::ProxyArgs;
-use crate::audit::{Audit, Console, Destination, Log, Metrics};
+use super::say;
+use crate::audit::{Audit, Console, Destination, Log, Metrics, Sharing};
 use crate::egress::Egress;
 use crate::fence::Fence;
 use crate::limits;
@@ -21,9 +22,6 @@ use crate::state::State;
 
 impl ProxyArgs {
     pub(super) fn runtime(&self) -> anyhow::Result<Runtime> {
-        // A connection takes two descriptors, and the usual soft limit is 1,024.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let default = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(2));
         let runtime = match self.threads.map_or_else(default, NonZeroUsize::get) {
             1 => Builder::new_current_thread().enable_all().build(),
@@ -61,15 +59,16 @@ impl ProxyArgs {
         &self,
         policy: Policy,
         authority: Authority,
-        log: &Path,
+        (log, sharing): (&Path, Sharing),
         listeners: Vec<SocketAddr>,
+        console: Console,
     ) -> anyhow::Result<Arc<Fence>> {
         let origins = Origins::new(self.upstream_roots()?)?;
-        let destination = Destination::open(log)
+        let destination = Destination::open(log, sharing)
             .with_context(|| format!("cannot write the audit log {}", log.display()))?;
         let metrics = Arc::new(Metrics::new()?);
         let log = Log::start(destination, metrics.log_failures.clone())?;
-        let audit = Audit::new(policy.posture().mode, log, metrics.clone(), Console::start()?);
+        let audit = Audit::new(policy.posture().mode, log, metrics.clone(), console);
         let egress = Egress::new(self.dns.clone(), origins, listeners, metrics);
         Ok(Fence::start(policy, Leaves::new(authority, limits::CACHED_HOSTS)?, egress, audit))
     }
@@ -77,4 +76,22 @@ impl ProxyArgs {
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     read_named(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// A connection takes two descriptors, and the usual soft limit is 1,024. A command that we start
+/// must be started first, so that it keeps the caller's limit.
+pub(super) fn raise_descriptor_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
+
+/// The lines at start-up. `how` ends the first.
+pub(super) fn introduce(policy: &Policy, how: &str) {
+    say(format!("{}; {how}", super::policy::introduce(policy)));
+    if policy.posture().no_inspect {
+        say(
+            "--no-inspect: TLS is tunnelled and only names and addresses are judged. Inside it, uploads \
+             to read-only hosts, redirects and a Host header for another site all pass unseen",
+        );
+    }
 }

@@ -10,7 +10,8 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::ServeArgs;
-use super::{env, policy, say};
+use super::{env, proxy, say};
+use crate::audit::{Console, Sharing};
 use crate::entry;
 use crate::fence::Fence;
 use crate::sources::Places;
@@ -23,6 +24,7 @@ const METRICS: SocketAddr = SocketAddr::new(LISTEN.ip(), 9464);
 pub(super) fn run(args: &ServeArgs) -> anyhow::Result<ExitCode> {
     let sources = args.policy.sources()?;
     let policy = args.policy.load(&sources, args.proxy.no_inspect)?;
+    proxy::raise_descriptor_limit();
     let runtime = args.proxy.runtime()?;
     let fence = runtime.block_on(serve(args, policy, &sources.places))?;
     // Dropping the connections that are left records them.
@@ -43,17 +45,16 @@ async fn serve(args: &ServeArgs, policy: Policy, places: &Places) -> anyhow::Res
     let log = args.proxy.log_path(places)?;
     let listeners =
         [address].into_iter().chain(metrics.iter().map(|(_, address)| *address)).collect();
-    let fence = args.proxy.start(policy, authority, &log, listeners)?;
+    let fence = args.proxy.start(
+        policy,
+        authority,
+        (&log, Sharing::Rotated),
+        listeners,
+        Console::start(false)?,
+    )?;
     env::remember_proxy(places, address);
 
-    let policy = fence.policy();
-    say(format!("{}; mode {}", policy::introduce(&policy), policy.posture().mode.as_str()));
-    if policy.posture().no_inspect {
-        say(
-            "--no-inspect: TLS is tunnelled and only names and addresses are judged. Inside it, uploads \
-             to read-only hosts, redirects and a Host header for another site all pass unseen",
-        );
-    }
+    proxy::introduce(&fence.policy(), &format!("mode {}", fence.policy().posture().mode.as_str()));
     if !address.ip().is_loopback() && args.allow_client.is_empty() {
         say("only loopback clients are admitted; name others with --allow-client CIDR");
     }

@@ -43,6 +43,14 @@ impl Clients {
         }
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(crate) fn bundle(&self) -> PathBuf {
+        self.folder.join(BUNDLE)
+    }
+
     /// The system's roots and those that the caller's environment names.
     pub(crate) fn roots(&self) -> Bundle {
         let mut roots = Bundle::system();
@@ -62,8 +70,7 @@ impl Clients {
         let theirs = env::var_os("WGETRC").map(PathBuf::from).filter(|path| *path != ours);
         let theirs = theirs.or(places.home.as_ref().map(|home| home.join(".wgetrc")));
         let mut wgetrc = theirs.and_then(|path| read_if_present(&path).ok()?).unwrap_or_default();
-        wgetrc
-            .extend(format!("\nca_certificate = {}\n", self.folder.join(BUNDLE).display()).bytes());
+        wgetrc.extend(format!("\nca_certificate = {}\n", self.bundle().display()).bytes());
         [
             (BUNDLE, bundle.to_pem().into(), PUBLIC),
             (JAVA_STORE, bundle.to_java_store(), PUBLIC),

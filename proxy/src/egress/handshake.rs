@@ -132,6 +132,7 @@ where
         .preserve_header_case(true)
         .max_headers(limits::HEADER_COUNT)
         .max_header_size(limits::HEAD_SIZE)
+        .max_buf_size(limits::HTTP_BUFFER)
         // Both are tidied before a client sees them, as RFC 9112 §5 asks of a proxy.
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)

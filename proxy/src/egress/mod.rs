@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use fetchfence_certs::Origins;
-use fetchfence_policy::{Cleared, Machine, Route};
+use fetchfence_policy::{Cleared, Machine, Refusal, Resolved, Route};
 use tokio::time::Instant;
 
 pub(crate) use self::dial::Upstream;
@@ -54,7 +54,11 @@ impl Egress {
     /// One look-up, and the screen on every address that it gives.
     pub(crate) async fn route(&self, cleared: &Cleared) -> Result<Route, Stop> {
         let resolved = self.resolver.resolve(cleared).await?;
-        Ok(cleared.screen(&resolved, &self.machine())?)
+        Ok(self.screen(cleared, &resolved)?)
+    }
+
+    pub(crate) fn screen(&self, cleared: &Cleared, resolved: &Resolved) -> Result<Route, Refusal> {
+        cleared.screen(resolved, &self.machine())
     }
 
     pub(crate) async fn dial(&self, route: &Route) -> Result<Upstream, Failure> {

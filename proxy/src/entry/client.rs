@@ -15,7 +15,12 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn new(peer: SocketAddr, command: Option<Box<str>>) -> Arc<Self> {
         let ip = peer.ip().to_canonical();
-        let name = SocketAddr::new(ip, peer.port()).to_string().into();
+        let name = if peer.port() == 0 {
+            ip.to_string()
+        } else {
+            SocketAddr::new(ip, peer.port()).to_string()
+        }
+        .into();
         Arc::new(Self { ip, name, command, hang_up: Notify::new() })
     }
 

@@ -1,6 +1,7 @@
 //! The ways in. Each ends in [`passage`] or in `inspect`, so all are judged by the same code.
 
 mod admin;
+mod capture;
 mod client;
 mod front;
 mod passage;
@@ -15,6 +16,7 @@ use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 pub(crate) use self::admin::serve_admin;
+pub(crate) use self::capture::Capture;
 pub(crate) use self::client::Client;
 pub(crate) use self::front::OWN_HOST;
 use crate::fence::Fence;
@@ -26,15 +28,18 @@ pub(crate) enum Entry {
     /// A request with an absolute URL.
     Http,
     Connect,
+    /// A program under `run` that did not use the proxy variables.
+    Capture,
 }
 
 impl Entry {
-    pub(crate) const ALL: [Self; 2] = [Self::Http, Self::Connect];
+    pub(crate) const ALL: [Self; 3] = [Self::Http, Self::Connect, Self::Capture];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Http => "http",
             Self::Connect => "connect",
+            Self::Capture => "capture",
         }
     }
 }
@@ -53,17 +58,21 @@ pub(crate) async fn serve_proxy(fence: Arc<Fence>, listener: TcpListener, admitt
     while let Some((tcp, peer)) = fence.draining.run_until_cancelled(accept(&listener)).await {
         let ip = peer.ip().to_canonical();
         let admit = ip.is_loopback() || admitted.iter().any(|range| range.contains(&ip));
-        let (client, shared) = (Client::new(peer, None), fence.clone());
-        spawn_connection(
-            &fence,
-            client.clone(),
-            front::serve(shared, client, Socket::new(tcp), admit),
-        );
+        serve_front(&fence, Client::new(peer, None), tcp, admit);
     }
 }
 
+/// Serves one connection to the proxy's port.
+pub(crate) fn serve_front(fence: &Arc<Fence>, client: Arc<Client>, tcp: TcpStream, admitted: bool) {
+    spawn_connection(
+        fence,
+        client.clone(),
+        front::serve(fence.clone(), client, Socket::new(tcp), admitted),
+    );
+}
+
 /// Runs a client's connection until it ends or is hung up on.
-pub(crate) fn spawn_connection(
+fn spawn_connection(
     fence: &Fence,
     client: Arc<Client>,
     serve: impl Future<Output = ()> + Send + 'static,

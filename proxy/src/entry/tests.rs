@@ -11,7 +11,7 @@ use fetchfence_policy::{Access, Document, Effect, Mode, Policy, Posture, Rule, S
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::audit::{Audit, Console, Destination, Log, Metrics};
+use crate::audit::{Audit, Console, Destination, Log, Metrics, Sharing};
 use crate::egress::Egress;
 use crate::fence::Fence;
 use crate::limits;
@@ -24,8 +24,10 @@ async fn start() -> (TcpStream, TcpListener, SocketAddr) {
         .rules
         .push(Rule::parse(Effect::Allow(Access::Tunnel), "127.0.0.1", source).unwrap().into());
     let metrics = Arc::new(Metrics::new().unwrap());
-    let log =
-        Log::start(Destination::open("/dev/null".as_ref()).unwrap(), metrics.log_failures.clone());
+    let log = Log::start(
+        Destination::open("/dev/null".as_ref(), Sharing::Pinned).unwrap(),
+        metrics.log_failures.clone(),
+    );
     let fence = Fence::start(
         Policy::merge(&[flags], Posture::default()),
         Leaves::new(Authority::generate(Lifetime::days(1)).unwrap(), 1).unwrap(),
@@ -35,7 +37,7 @@ async fn start() -> (TcpStream, TcpListener, SocketAddr) {
             Vec::new(),
             metrics.clone(),
         ),
-        Audit::new(Mode::Enforce, log.unwrap(), metrics, Console::start().unwrap()),
+        Audit::new(Mode::Enforce, log.unwrap(), metrics, Console::start(false).unwrap()),
     );
     let [proxy, origin] = [(); 2].map(|()| super::bind(([127, 0, 0, 1], 0).into()).unwrap());
     let client = TcpStream::connect(proxy.local_addr().unwrap()).await.unwrap();

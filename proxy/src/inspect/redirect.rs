@@ -67,8 +67,12 @@ pub(super) async fn judge(
     let from = Hop { target: cleared.target().clone(), action: action.clone() };
     let refuse = |to: Option<Hop>, refusal: Refusal| {
         let (target, action) = to.map(|to| (to.target, to.action)).unzip();
-        let exchange =
-            caller.begin(Subject { target, action, redirected_from: Some(from.brief()) });
+        let exchange = caller.begin(Subject {
+            target,
+            action,
+            redirected_from: Some(from.brief()),
+            aside: None,
+        });
         Some(reply::stopped(&exchange, &Refusal { reason: Reason::Redirect, ..refusal }.into()))
     };
     let mut passed = Vec::new();

@@ -89,7 +89,12 @@ async fn handle(
     let redirected_from = target
         .as_ref()
         .and_then(|target| caller.fence.redirects.follow(&caller.client, target, &action));
-    let exchange = caller.begin(Subject { target, action: Some(action.clone()), redirected_from });
+    let exchange = caller.begin(Subject {
+        target,
+        action: Some(action.clone()),
+        redirected_from,
+        aside: None,
+    });
 
     let waits = headers::expects_continue(&head.headers);
     let mut body = Some(body);

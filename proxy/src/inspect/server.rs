@@ -70,6 +70,7 @@ where
         .half_close(via == Via::Front)
         .max_headers(limits::HEADER_COUNT)
         .max_header_size(limits::HEAD_SIZE)
+        .max_buf_size(limits::HTTP_BUFFER)
         .preserve_header_case(true)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(io), service);

@@ -68,6 +68,10 @@ impl Sources {
         Ok(documents)
     }
 
+    pub(crate) fn managed_folders(&self) -> Vec<PathBuf> {
+        vec![self.managed_dir.clone()]
+    }
+
     fn candidates(&self) -> Result<Vec<Candidate>, LoadError> {
         let mut managed = vec![self.managed_dir.join("managed-settings.json")];
         managed.extend(drop_ins(&self.managed_dir.join("managed-settings.d"))?);
