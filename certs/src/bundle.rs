@@ -84,6 +84,10 @@ impl Bundle {
         store
     }
 
+    pub fn includes(&self, other: &Self) -> bool {
+        other.seen.is_subset(&self.seen)
+    }
+
     pub(crate) fn contains(&self, certificate: &CertificateDer<'_>) -> bool {
         self.certificates.iter().any(|ours| ours == certificate)
     }

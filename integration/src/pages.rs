@@ -122,7 +122,14 @@ pub(crate) async fn respond(
             let (path, kind) = if path.is_dir() {
                 (path.join("index.html"), "text/html")
             } else {
-                (path, "application/octet-stream")
+                (
+                    path,
+                    if request.method() == "POST" {
+                        "application/json"
+                    } else {
+                        "application/octet-stream"
+                    },
+                )
             };
             match std::fs::read(path) {
                 Ok(content) => response.header("content-type", kind).body(full(content)),

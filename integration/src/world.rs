@@ -127,6 +127,10 @@ impl World {
         Ran::of(&mut self.fetchfence("check", args))
     }
 
+    pub fn trust(&self) -> String {
+        Ran::of(&mut self.fetchfence("trust", &["--yes"])).ok()
+    }
+
     /// `allow`, or the reason for which `check` refuses.
     #[track_caller]
     pub fn verdict(&self, args: &[&str]) -> String {

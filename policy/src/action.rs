@@ -69,7 +69,8 @@ impl Action {
                 BodySize::Known(_) => Kind::Write(Some("a request with a body")),
                 BodySize::Unknown => Kind::ReadIf(Protocol::NoBody),
             },
-            (&Method::POST, _) => {
+            // None of these protocols has a query, and an origin could take its orders from one.
+            (&Method::POST, _) if query.is_empty() => {
                 Protocol::of_post(path_and_query.path()).map_or(Kind::Write(None), Kind::ReadIf)
             }
             _ => Kind::Write(None),
@@ -89,6 +90,15 @@ impl Action {
     /// The path, without the query.
     pub fn path(&self) -> &str {
         self.path_and_query.path()
+    }
+
+    /// Whether this is a POST that only a rule for GraphQL could take for a read.
+    pub fn is_plain_post(&self) -> bool {
+        self.method == Method::POST && matches!(self.kind, Kind::Write(None))
+    }
+
+    pub(crate) fn has_query(&self) -> bool {
+        self.path_and_query.query().is_some()
     }
 
     pub(crate) fn is_overridden(&self) -> bool {

@@ -11,11 +11,19 @@ use crate::reads::Protocol;
 use crate::refusal::{Reason, Refusal};
 use crate::rule::{Access, Rule};
 
-/// Proof that the rules allow a request. Only this can be sent.
+/// Proof that a request may go out. Only this can be sent.
 #[derive(Debug)]
 pub struct Approved {
     target: Target,
-    rule: Option<Arc<Rule>>,
+    warrant: Warrant,
+}
+
+/// Why something may pass.
+#[derive(Clone, Debug)]
+pub enum Warrant {
+    Rule(Arc<Rule>),
+    /// It would be refused, but the policy only observes.
+    Observed(Box<Refusal>),
 }
 
 #[derive(Debug)]
@@ -24,12 +32,13 @@ pub enum Approval<'a> {
     IfBodyReads(Provisional<'a>),
 }
 
-/// A request to a read-only host that is a read only if its body says so.
+/// A request that is a read only if its body says so, where a write would not be allowed.
 #[derive(Debug)]
 pub struct Provisional<'a> {
     cleared: &'a Cleared,
     action: &'a Action,
-    rule: &'a Arc<Rule>,
+    /// The rule that allows the read. Only when observing can there be none.
+    rule: Option<&'a Arc<Rule>>,
     protocol: Protocol,
 }
 
@@ -38,42 +47,63 @@ impl Cleared {
         if let Some(rule) = self.blocking(|rule| rule.pattern.may_cover(action)) {
             return Err(Refusal::by(rule));
         }
-        let covers = |rule: &Rule| rule.pattern.surely_covers(action);
-        let Some(rule) = self.widest(covers) else {
-            let others =
-                self.rule().map(|rule| format!("; {rule} covers others")).unwrap_or_default();
-            let detail = format!("no rule allows this method and path{others}");
-            return Err(self.lacking(action.needs(), covers, Reason::NotAllowed, detail));
+        let rule = self.widest(|rule| rule.pattern.surely_covers(action));
+        let provisional = |rule, protocol| {
+            Ok(Approval::IfBodyReads(Provisional { cleared: self, action, rule, protocol }))
         };
-        match (rule.access(), action.kind()) {
-            (Some(Access::Write | Access::Tunnel), _) | (_, Kind::Read) => {
-                Ok(Approval::Granted(self.approved(rule)))
+        let observing = self.policy().is_observing();
+        let refusal = match (rule, action.kind()) {
+            (Some(rule), Kind::Read) => return Ok(Approval::Granted(self.approved(rule))),
+            (Some(rule), _) if rule.access() > Some(Access::Read) => {
+                return Ok(Approval::Granted(self.approved(rule)));
             }
-            (_, Kind::ReadIf(protocol)) => {
-                Ok(Approval::IfBodyReads(Provisional { cleared: self, action, rule, protocol }))
+            (_, Kind::ReadIf(protocol)) if rule.is_some() || observing => {
+                return provisional(rule, protocol);
             }
-            (_, Kind::Write(what)) => Err(self.read_only(action, rule, what)),
-        }
+            _ if action.is_plain_post() && !action.has_query() => {
+                // A GraphQL query can carry anything, so a read rule must ask for it by naming POST.
+                let named = self
+                    .widest(|rule| rule.pattern.names_post() && rule.pattern.surely_covers(action));
+                if named.is_some() || observing && action.path().ends_with("graphql") {
+                    return provisional(named, Protocol::GraphQl);
+                }
+                self.wanting(action, Access::Write, None)
+            }
+            (_, Kind::Write(what)) => self.wanting(action, Access::Write, what),
+            (_, Kind::Read | Kind::ReadIf(_)) => self.wanting(action, Access::Read, None),
+        };
+        self.waived(refusal).map(Approval::Granted)
     }
 
     fn approved(&self, rule: &Arc<Rule>) -> Approved {
-        Approved { target: self.target().clone(), rule: Some(rule.clone()) }
+        Approved { target: self.target().clone(), warrant: Warrant::Rule(rule.clone()) }
     }
 
-    fn read_only(&self, action: &Action, rule: &Rule, what: Option<&str>) -> Refusal {
-        let what = what.map(|what| format!(", not {what}")).unwrap_or_default();
-        let detail = format!("{rule} allows reading only{what}");
-        let covers = |rule: &Rule| rule.pattern.surely_covers(action);
-        self.lacking(Access::Write, covers, Reason::ReadOnly, detail)
-    }
-}
-
-impl Approval<'_> {
-    pub fn rule(&self) -> Option<&Arc<Rule>> {
-        match self {
-            Self::Granted(approved) => approved.rule(),
-            Self::IfBodyReads(provisional) => Some(provisional.rule),
+    fn waived(&self, refusal: Refusal) -> Result<Approved, Refusal> {
+        match self.policy().is_observing() {
+            true => Ok(Approved {
+                target: self.target().clone(),
+                warrant: Warrant::Observed(Box::new(refusal)),
+            }),
+            false => Err(refusal),
         }
+    }
+
+    /// The refusal of a request that needs more than it has. `what` makes it a write.
+    fn wanting(&self, action: &Action, need: Access, what: Option<&str>) -> Refusal {
+        let covers = |rule: &Rule| rule.pattern.surely_covers(action);
+        let (reason, detail) = match (self.widest(covers), self.rule()) {
+            (Some(rule), _) => {
+                let what = what.map(|what| format!(", not {what}")).unwrap_or_default();
+                (Reason::ReadOnly, format!("{rule} allows reading only{what}"))
+            }
+            (None, Some(rule)) => (
+                Reason::NotAllowed,
+                format!("no rule allows this method and path; {rule} covers others"),
+            ),
+            (None, None) => (Reason::NotAllowed, self.unlisted()),
+        };
+        self.lacking(need, covers, reason, detail)
     }
 }
 
@@ -83,12 +113,20 @@ impl Provisional<'_> {
         self.protocol.limit()
     }
 
+    /// What would let the request through, were its body to pass.
+    pub fn if_it_reads(&self) -> Warrant {
+        let observed =
+            || Warrant::Observed(Box::new(self.cleared.wanting(self.action, Access::Read, None)));
+        self.rule.cloned().map_or_else(observed, Warrant::Rule)
+    }
+
     /// Judges the whole body; `None` stands for one that passed the limit.
     pub fn confirm(self, headers: &HeaderMap, body: Option<&[u8]>) -> Result<Approved, Refusal> {
-        match body.is_some_and(|body| self.protocol.only_reads(headers, body)) {
-            true => Ok(self.cleared.approved(self.rule)),
+        let Self { cleared, action, protocol, .. } = self;
+        match body.is_some_and(|body| protocol.only_reads(headers, body)) {
+            true => Ok(Approved { target: cleared.target().clone(), warrant: self.if_it_reads() }),
             false => {
-                Err(self.cleared.read_only(self.action, self.rule, Some(self.protocol.otherwise())))
+                cleared.waived(cleared.wanting(action, Access::Write, Some(protocol.otherwise())))
             }
         }
     }
@@ -99,7 +137,16 @@ impl Approved {
         &self.target
     }
 
+    pub fn warrant(&self) -> &Warrant {
+        &self.warrant
+    }
+}
+
+impl Warrant {
     pub fn rule(&self) -> Option<&Arc<Rule>> {
-        self.rule.as_ref()
+        match self {
+            Self::Rule(rule) => Some(rule),
+            Self::Observed(_) => None,
+        }
     }
 }

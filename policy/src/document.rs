@@ -13,29 +13,46 @@ use crate::text::FileText;
 pub struct Document {
     pub source: Source,
     pub rules: Vec<Arc<Rule>>,
-    pub networks: Vec<Network>,
-    pub locks: Locks,
+    pub settings: Vec<Setting>,
     pub warnings: Vec<Warning>,
+    /// Everything in it waits for `fetchfence trust`.
+    pub held: bool,
 }
 
-/// A range for which the address screen is lifted.
+/// Anything but a rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Network {
-    pub range: IpNet,
+pub struct Setting {
+    pub item: Item,
     pub source: Source,
 }
 
-/// Claude Code's switches that void the allows of other sources: each value, and where it stands.
-#[derive(Clone, Debug, Default)]
-pub struct Locks {
-    /// `sandbox.network.allowManagedDomainsOnly`
-    pub managed_domains_only: Option<(bool, Source)>,
-    /// `allowManagedPermissionRulesOnly`
-    pub managed_rules_only: Option<(bool, Source)>,
-    /// `sandbox.network.strictAllowlist`
-    pub strict_allowlist: Option<(bool, Source)>,
-    /// The opposite of `sandbox.allowUnsandboxedCommands`.
-    pub sandbox_required: Option<(bool, Source)>,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Item {
+    /// A range for which the address screen is lifted.
+    Network(IpNet),
+    /// A lock, and whether it is engaged.
+    Lock(Lock, bool),
+    Preset(String),
+    /// Where Claude Code is told to find its model, as `host:port/prefix`.
+    Gateway(String),
+    /// A flag's name and values.
+    Option(String, Vec<String>),
+    /// The root of a project that the user has trusted in Claude Code.
+    TrustedProject(String),
+    /// The root of the project that a folder belongs to, and whose trust it shares.
+    Root(String),
+}
+
+/// The switches that void the allows of other sources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    ManagedDomainsOnly,
+    ManagedRulesOnly,
+    /// Ours, in the managed TOML.
+    ManagedOnly,
+    StrictAllowlist,
+    /// The opposite of `allowUnsandboxedCommands`.
+    SandboxRequired,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -52,19 +69,45 @@ pub struct SyntaxError {
     pub line: usize,
     pub column: usize,
     pub message: String,
+    /// The line's text. Claude Code's files hold secrets, so theirs is never given.
+    pub excerpt: Option<String>,
 }
 
 impl Document {
     pub fn new(source: Source) -> Self {
-        let (rules, networks, locks, warnings) = Default::default();
-        Self { source, rules, networks, locks, warnings }
+        Self { source, rules: Vec::new(), settings: Vec::new(), warnings: Vec::new(), held: false }
+    }
+
+    pub fn set(&mut self, item: Item, source: Source) {
+        self.settings.push(Setting { item, source });
+    }
+}
+
+impl Lock {
+    pub(crate) const ALL: [Self; 5] = [
+        Self::ManagedDomainsOnly,
+        Self::ManagedRulesOnly,
+        Self::ManagedOnly,
+        Self::StrictAllowlist,
+        Self::SandboxRequired,
+    ];
+
+    /// The key that holds it.
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::ManagedDomainsOnly => "sandbox.network.allowManagedDomainsOnly",
+            Self::ManagedRulesOnly => "allowManagedPermissionRulesOnly",
+            Self::ManagedOnly => "managed-only",
+            Self::StrictAllowlist => "sandbox.network.strictAllowlist",
+            Self::SandboxRequired => "sandbox.allowUnsandboxedCommands",
+        }
     }
 }
 
 impl SyntaxError {
     pub(crate) fn at(source: &Source, file: &FileText, offset: usize, message: String) -> Self {
         let (line, column) = (file.line(offset), file.column(offset));
-        Self { place: source.place.clone(), line, column, message }
+        Self { place: source.place.clone(), line, column, message, excerpt: None }
     }
 }
 

@@ -74,6 +74,10 @@ impl Host {
         }
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.is_localhost() || matches!(self, Self::Ip(address) if address.is_loopback())
+    }
+
     /// Whether this is `localhost` or a name under it (RFC 6761 §6.3).
     pub fn is_localhost(&self) -> bool {
         matches!(self, Self::Name(name) if is_under_localhost(name.as_str()))
@@ -106,7 +110,7 @@ impl Target {
     }
 
     /// Whether a `Host` header or `:authority` names this target. It may leave the port out.
-    pub fn is_named_by(&self, authority: &str) -> bool {
+    pub(crate) fn is_named_by(&self, authority: &str) -> bool {
         split_port(authority).is_ok_and(|(host, port)| {
             port.is_none_or(|port| port == self.port)
                 && (host == self.host.text() || Host::parse(host).as_ref() == Ok(&self.host))

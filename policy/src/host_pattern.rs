@@ -56,6 +56,23 @@ impl HostPattern {
         }
     }
 
+    /// Whether every host that `other` matches is matched by this. It may err towards no.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let spans_labels =
+            |pattern: &Self| matches!(pattern, Self::Wild(text) if text.starts_with("*."));
+        match (self, other) {
+            (Self::Any, _) => true,
+            (_, Self::Any) => false,
+            // Read as a host, a pattern is matched only by one with a star in the same place.
+            _ => self.matches(&other.to_string()) && (spans_labels(self) || !spans_labels(other)),
+        }
+    }
+
+    /// Whether an allow with this pattern also opens a guarded address.
+    pub(crate) fn lifts_screen(&self) -> bool {
+        matches!(self, Self::Exact(Host::Ip(_))) || self.names_localhost()
+    }
+
     pub(crate) fn names_localhost(&self) -> bool {
         match self {
             Self::Exact(host) => host.is_localhost(),

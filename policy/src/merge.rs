@@ -5,24 +5,45 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::document::{Document, Locks, Network, Warning};
-use crate::host::Host;
+use crate::document::{Document, Item, Lock, Warning};
+use crate::host::{Host, Target};
 use crate::index::Index;
-use crate::rule::{Effect, Rule, Scope, Source};
+use crate::pattern::Pattern;
+use crate::rule::{Rule, Scope, Source};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     #[default]
     Enforce,
+    /// What no rule allows passes, and is recorded. Denies and the address screen still hold.
+    Observe,
 }
 
-/// The choices beside the rules that bear on verdicts.
-#[derive(Clone, Copy, Debug, Default)]
+/// What bears on verdicts and their wording, beside the rules.
+#[derive(Clone, Debug, Default)]
 pub struct Posture {
     pub mode: Mode,
     pub no_inspect: bool,
     pub project_trusted: bool,
+    /// Refusals that a preset foresees, such as telemetry. They are recorded, and nothing more.
+    pub expected: Vec<Pattern>,
+    pub mcp_servers: Vec<McpServer>,
+}
+
+/// A remote MCP server that the agent is configured to use. It is allowed nothing for that.
+#[derive(Clone, Debug)]
+pub struct McpServer {
+    pub name: String,
+    pub target: Target,
+    pub source: Source,
+}
+
+/// A range for which the address screen is lifted.
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub range: ipnet::IpNet,
+    pub source: Source,
 }
 
 /// Whether a rule is in force, and if not, why.
@@ -30,6 +51,7 @@ pub struct Posture {
 pub enum Standing {
     Active,
     Untrusted,
+    Held,
     /// Voided by the lock that stands at this place.
     Locked(Source),
 }
@@ -53,26 +75,35 @@ pub struct Policy {
 impl Policy {
     /// Merges documents. Among managed ones, a later value of a lock replaces an earlier one.
     pub fn merge(documents: &[Document], posture: Posture) -> Self {
-        let managed_lock = engaged(last_managed(documents, |locks| &locks.managed_domains_only))
-            .or(engaged(last_managed(documents, |locks| &locks.managed_rules_only)));
+        let managed_locks = [Lock::ManagedDomainsOnly, Lock::ManagedRulesOnly, Lock::ManagedOnly];
+        let managed_lock = managed_locks
+            .into_iter()
+            .find_map(|lock| engaged(values(documents, Scope::Managed, lock).last()));
         let project_lock = project_lock(documents);
         let (mut rules, mut networks, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for document in documents {
             let allows = match (document.source.scope, managed_lock, project_lock) {
+                (Scope::Managed, ..) if document.held => Standing::Held,
                 (Scope::Managed, ..) => Standing::Active,
                 (_, Some(lock), _) | (Scope::Project, _, Some(lock)) => {
                     Standing::Locked(lock.clone())
                 }
                 (Scope::Project, ..) if !posture.project_trusted => Standing::Untrusted,
+                _ if document.held => Standing::Held,
                 _ => Standing::Active,
             };
             rules.extend(document.rules.iter().map(|rule| Listed {
                 item: rule.clone(),
                 standing: rule.access().map_or(Standing::Active, |_| allows.clone()),
             }));
-            let listed =
-                |network: &Network| Listed { item: network.clone(), standing: allows.clone() };
-            networks.extend(document.networks.iter().map(listed));
+            for setting in &document.settings {
+                if let Item::Network(range) = setting.item {
+                    networks.push(Listed {
+                        item: Network { range, source: setting.source.clone() },
+                        standing: allows.clone(),
+                    });
+                }
+            }
             warnings.extend_from_slice(&document.warnings);
         }
         let index = Index::new(rules.iter().map(|rule| &rule.item.pattern.host));
@@ -94,8 +125,12 @@ impl Policy {
         &self.warnings
     }
 
-    pub fn posture(&self) -> Posture {
-        self.posture
+    pub fn posture(&self) -> &Posture {
+        &self.posture
+    }
+
+    pub fn is_observing(&self) -> bool {
+        self.posture.mode == Mode::Observe
     }
 
     /// The lock, if any, that leaves only managed sources able to allow.
@@ -120,17 +155,16 @@ impl Policy {
         let blocks: Vec<_> =
             rules().filter(|r| r.access().is_none() && !r.pattern.is_scoped()).collect();
         let index = Index::new(blocks.iter().map(|rule| &rule.pattern.host));
+        if blocks.is_empty() {
+            return Vec::new();
+        }
         let shadow = |allow: &Arc<Rule>| {
-            // Read as a host, a pattern is matched only by a pattern with a star in the same place.
             let host = allow.pattern.host.to_string();
-            let deep = host.starts_with("*.") || host == "*";
-            let block = index.candidates(&host).map(|at| blocks[at]).find(|block| {
-                let text = block.pattern.host.to_string();
-                block.pattern.port.is_none_or(|port| allow.pattern.port == Some(port))
-                    && block.pattern.host.matches(&host)
-                    && (!deep || text.starts_with("*.") || text == "*")
-            })?;
-            let kind = if block.effect == Effect::Deny { "deny" } else { "ask" };
+            let block = index
+                .candidates(&host)
+                .map(|at| blocks[at])
+                .find(|block| block.pattern.includes(&allow.pattern))?;
+            let kind = block.effect.as_str();
             let message = format!("{} has no effect: the {kind} rule {block} wins", allow.text);
             Some(Warning { source: allow.source.clone(), message })
         };
@@ -148,34 +182,40 @@ impl Mode {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Enforce => "enforce",
+            Self::Observe => "observe",
         }
     }
 }
 
-type Lock = Option<(bool, Source)>;
-
 /// The lock, if any, that voids a repository's allows.
 fn project_lock(documents: &[Document]) -> Option<&Source> {
-    let any_in = |scope, pick: fn(&Locks) -> &Lock| {
-        let mut documents = documents.iter().filter(|document| document.source.scope == scope);
-        documents.find_map(|document| engaged(pick(&document.locks).as_ref()))
-    };
-    let strict: fn(&Locks) -> &Lock = |locks| &locks.strict_allowlist;
-    let sandbox_required = match last_managed(documents, |locks| &locks.sandbox_required) {
-        None => any_in(Scope::CommandLine, |locks| &locks.sandbox_required),
+    let any_in = |scope, lock| engaged(values(documents, scope, lock).find(|(on, _)| *on));
+    let sandbox_required = match values(documents, Scope::Managed, Lock::SandboxRequired).last() {
+        None => any_in(Scope::CommandLine, Lock::SandboxRequired),
         managed => engaged(managed),
     };
     sandbox_required
-        .or(engaged(last_managed(documents, strict)))
-        .or(any_in(Scope::CommandLine, strict))
-        .or(any_in(Scope::User, strict))
+        .or(engaged(values(documents, Scope::Managed, Lock::StrictAllowlist).last()))
+        .or(any_in(Scope::CommandLine, Lock::StrictAllowlist))
+        .or(any_in(Scope::User, Lock::StrictAllowlist))
 }
 
-fn last_managed(documents: &[Document], pick: fn(&Locks) -> &Lock) -> Option<&(bool, Source)> {
-    let managed = documents.iter().filter(|document| document.source.scope == Scope::Managed);
-    managed.rev().find_map(|document| pick(&document.locks).as_ref())
+/// Each value that a scope gives a lock, in order.
+fn values(
+    documents: &[Document],
+    scope: Scope,
+    wanted: Lock,
+) -> impl Iterator<Item = (bool, &Source)> {
+    let documents =
+        documents.iter().filter(move |document| document.source.scope == scope && !document.held);
+    documents.flat_map(|document| &document.settings).filter_map(move |setting| {
+        match setting.item {
+            Item::Lock(lock, on) if lock == wanted => Some((on, &setting.source)),
+            _ => None,
+        }
+    })
 }
 
-fn engaged(lock: Option<&(bool, Source)>) -> Option<&Source> {
-    lock.and_then(|(on, source)| on.then_some(source))
+fn engaged(value: Option<(bool, &Source)>) -> Option<&Source> {
+    value.and_then(|(on, source)| on.then_some(source))
 }

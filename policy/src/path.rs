@@ -35,6 +35,14 @@ impl PathGlob {
         Ok(Self { text: text.into(), segments })
     }
 
+    /// Whether this matches all that `other` does. It may err towards no.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        match self.segments.split_last() {
+            Some((last, start)) if **last == *b"**" => other.segments.starts_with(start),
+            _ => self.segments == other.segments,
+        }
+    }
+
     /// For allows: the path has one reading, and that reading matches.
     pub(crate) fn surely_matches(&self, path: &str) -> bool {
         let path: Vec<_> = segments(path).collect();

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use http::Method;
 
 use crate::action::Action;
-use crate::host::{self, BadHost};
+use crate::host::{self, BadHost, Host};
 use crate::host_pattern::HostPattern;
 use crate::path::PathGlob;
 
@@ -43,6 +43,34 @@ impl Pattern {
     /// Whether the pattern covers only some of the requests to its hosts.
     pub fn is_scoped(&self) -> bool {
         !self.methods.is_empty() || self.path.is_some()
+    }
+
+    pub fn has_path(&self) -> bool {
+        self.path.is_some()
+    }
+
+    pub(crate) fn names_post(&self) -> bool {
+        self.methods.contains(&Method::POST)
+    }
+
+    /// Whether this covers all that `other` does. It may err towards no.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self.host.includes(&other.host)
+            && (self.port.is_none() || self.port == other.port)
+            && (self.methods.is_empty()
+                || !other.methods.is_empty()
+                    && other.methods.iter().all(|method| self.methods.contains(method)))
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|path| other.path.as_ref().is_some_and(|other| path.includes(other)))
+    }
+
+    /// Whether the pattern covers a request, or a connection if no request is known.
+    pub fn covers(&self, host: &Host, port: Option<u16>, action: Option<&Action>) -> bool {
+        self.host.matches(&host.text())
+            && (self.port.is_none() || self.port == port)
+            && action.map_or(!self.is_scoped(), |action| self.surely_covers(action))
     }
 
     /// For allows: however the origin reads the request, the pattern covers it.

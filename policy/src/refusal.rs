@@ -31,6 +31,8 @@ pub struct Refusal {
     pub detail: String,
     /// The rule that refused, or that would have had to be wider.
     pub rule: Option<Arc<Rule>>,
+    /// The access that would have been enough, if the want of it is the cause.
+    pub need: Option<Access>,
     pub fix: Fix,
 }
 
@@ -83,7 +85,7 @@ impl Reason {
 impl Refusal {
     /// A refusal that no rule caused and none can lift.
     pub fn advising(reason: Reason, detail: impl Into<String>, advice: &'static str) -> Self {
-        Self { reason, detail: detail.into(), rule: None, fix: Fix::Advice(advice) }
+        Self { reason, detail: detail.into(), rule: None, need: None, fix: Fix::Advice(advice) }
     }
 
     /// `what`, a part of the request, names `other` on a connection to `target`.
@@ -105,7 +107,13 @@ impl Refusal {
             }
             _ => (Reason::Denied, format!("{rule} denies it")),
         };
-        Self { reason, detail, rule: Some(rule.clone()), fix: Fix::Remove(rule.clone()) }
+        Self {
+            reason,
+            detail,
+            rule: Some(rule.clone()),
+            need: None,
+            fix: Fix::unless_held(&rule.source, Fix::Remove(rule.clone())),
+        }
     }
 }
 
@@ -115,21 +123,33 @@ impl From<BadHost> for Refusal {
     }
 }
 
+impl Fix {
+    /// What stands only because its removal is held goes with `fetchfence trust`.
+    pub(crate) fn unless_held(source: &Source, fix: Self) -> Self {
+        if source.removal_held { Self::Trust } else { fix }
+    }
+}
+
 impl Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Allow(Access::Read, pattern) => {
+                write!(f, "fetchfence allow {}", ShellWord(pattern))
+            }
             Self::Allow(access, pattern) => {
-                let flag = Effect::Allow(*access).key();
-                write!(f, "start fetchfence with --{flag} {}", ShellWord(pattern))
+                write!(f, "fetchfence allow --{} {}", access.as_str(), ShellWord(pattern))
             }
             Self::AllowNet(address) => {
-                write!(f, "start fetchfence with --allow-net {}", ipnet::IpNet::from(*address))
+                write!(f, "fetchfence allow --net {}", ipnet::IpNet::from(*address))
             }
             Self::AllowSocket(path) => {
-                write!(f, "start fetchfence with --allow-socket {}", ShellWord(path))
+                write!(f, "start fetchfence run with --allow-socket {}", ShellWord(path))
             }
-            Self::Trust => f.write_str("start fetchfence with --trust-project"),
-            Self::Remove(rule) => write!(f, "remove {rule}; no allow outweighs it"),
+            Self::Trust => f.write_str("fetchfence trust"),
+            Self::Remove(rule) if rule.source.line.is_none() => {
+                write!(f, "start fetchfence without {rule}")
+            }
+            Self::Remove(rule) => write!(f, "remove {rule}, then run fetchfence trust"),
             Self::Administrator(lock) => {
                 write!(f, "ask your administrator: {lock} lets only managed settings allow")
             }

@@ -39,6 +39,8 @@ pub struct Source {
     /// A file's path or a flag's name.
     pub place: Arc<str>,
     pub line: Option<usize>,
+    /// It is gone from the file, but stays in force until `fetchfence trust`.
+    pub removal_held: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +81,14 @@ impl Access {
 }
 
 impl Effect {
+    pub const ALL: [Self; 5] = [
+        Self::Deny,
+        Self::Ask,
+        Self::Allow(Access::Read),
+        Self::Allow(Access::Write),
+        Self::Allow(Access::Tunnel),
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Deny => "deny",
@@ -87,7 +97,7 @@ impl Effect {
         }
     }
 
-    /// The flag, without dashes, that writes a rule with this effect.
+    /// The TOML key, and flag, that writes a rule with this effect.
     pub fn key(self) -> &'static str {
         match self {
             Self::Allow(Access::Write) => "allow-write",
@@ -100,10 +110,10 @@ impl Effect {
 impl Source {
     /// A whole file or a flag.
     pub fn new(scope: Scope, place: &str) -> Self {
-        Self { scope, place: place.into(), line: None }
+        Self { scope, place: place.into(), line: None, removal_held: false }
     }
 
-    pub(crate) fn at(&self, line: usize) -> Self {
+    pub fn at(&self, line: usize) -> Self {
         Self { line: Some(line), ..self.clone() }
     }
 }
@@ -111,6 +121,9 @@ impl Source {
 impl Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.place)?;
+        if self.removal_held {
+            f.write_str(" (removed, but that is held)")?;
+        }
         self.line.iter().try_for_each(|line| write!(f, ":{line}"))
     }
 }

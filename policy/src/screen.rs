@@ -68,7 +68,13 @@ impl Cleared {
                 name => format!("{name} resolves to {address}, {}", class.describe()),
             };
             let fix = self.policy().unless_locked(Fix::AllowNet(address));
-            return Err(Refusal { reason: Reason::PrivateAddress, detail, rule: None, fix });
+            return Err(Refusal {
+                reason: Reason::PrivateAddress,
+                detail,
+                rule: None,
+                need: None,
+                fix,
+            });
         }
         match class {
             // Lifting a NAT64 prefix must not open what lies behind the gateway.

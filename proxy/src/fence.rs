@@ -1,19 +1,25 @@
 //! What all connections of one proxy share.
 
+use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use fetchfence_certs::Leaves;
-use fetchfence_policy::Policy;
+use anyhow::Context;
+use fetchfence_certs::{Authority, Leaves, Origins};
+use fetchfence_policy::{Access, Approval, Passage, Policy, Reason, Refusal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::audit::Audit;
+use crate::audit::{Audit, Console, Destination, Exchange, Log, Metrics, Sharing, Subject};
 use crate::egress::Egress;
 use crate::inspect::Redirects;
+use crate::options::ProxyFlags;
 use crate::{limits, lock};
 
 pub(crate) struct Fence {
-    policy: Mutex<Arc<Policy>>,
+    /// With the time that it replaced another, if it did.
+    policy: Mutex<(Arc<Policy>, Option<Instant>)>,
     pub(crate) leaves: Leaves,
     pub(crate) egress: Egress,
     pub(crate) audit: Arc<Audit>,
@@ -24,36 +30,111 @@ pub(crate) struct Fence {
 }
 
 impl Fence {
-    /// Must be called on a runtime, where it starts its housekeeping.
+    /// Must be called on a runtime, where it starts its housekeeping. `listeners` are all the
+    /// addresses that we listen on.
     pub(crate) fn start(
         policy: Policy,
-        leaves: Leaves,
-        egress: Egress,
-        audit: Arc<Audit>,
-    ) -> Arc<Self> {
-        audit.policy_applied(&policy);
+        authority: Authority,
+        flags: &ProxyFlags,
+        (log, sharing): (&Path, Sharing),
+        listeners: Vec<SocketAddr>,
+        console: Console,
+    ) -> anyhow::Result<Arc<Self>> {
+        let origins = Origins::new(flags.upstream_roots()?)?;
+        let destination = Destination::open(log, sharing)
+            .with_context(|| format!("cannot write the audit log {}", log.display()))?;
+        let (policy, metrics) = (Arc::new(policy), Arc::new(Metrics::new()?));
+        let log = Log::start(destination, metrics.log_failures.clone())?;
         let fence = Arc::new(Self {
-            policy: Mutex::new(Arc::new(policy)),
-            leaves,
-            egress,
-            audit,
+            audit: Audit::new(&policy, log, metrics.clone(), console),
+            policy: Mutex::new((policy, None)),
+            leaves: Leaves::new(authority, limits::CACHED_HOSTS)?,
+            egress: Egress::new(flags.dns.clone(), origins, listeners, metrics),
             redirects: Redirects::new(),
             draining: CancellationToken::new(),
             connections: TaskTracker::new(),
         });
         let shared = fence.clone();
         tokio::spawn(async move { tokio::join!(shared.audit.watch(), shared.egress.sweep()) });
-        fence
+        Ok(fence)
     }
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
-        lock(&self.policy).clone()
+        lock(&self.policy).0.clone()
+    }
+
+    /// Puts a policy in force. True if it decides differently from the last.
+    pub(crate) fn apply(&self, policy: Policy) -> bool {
+        let policy = Arc::new(policy);
+        let mut current = lock(&self.policy);
+        let differs = self.audit.policy_applied(&policy);
+        *current = (policy, if differs { Some(Instant::now()) } else { current.1 });
+        drop(current);
+        self.close_revoked();
+        differs
+    }
+
+    /// Ends what the policy no longer allows. It goes on looking for a while after a change,
+    /// for connections that were still being dialled.
+    pub(crate) fn close_revoked(&self) {
+        let (policy, changed) = lock(&self.policy).clone();
+        if changed
+            .is_none_or(|changed| changed.elapsed() > limits::LOOKUP + 2 * limits::tuned().connect)
+        {
+            return;
+        }
+        for exchange in self.audit.exchanges() {
+            if let Err(refusal) = self.still_allows(&policy, &exchange) {
+                exchange.revoke(refusal);
+            }
+        }
+        self.egress.close_revoked(&policy);
+    }
+
+    fn still_allows(&self, policy: &Arc<Policy>, exchange: &Exchange) -> Result<(), Refusal> {
+        let (Subject { target: Some(target), action, .. }, Some(grant)) =
+            (exchange.subject(), exchange.grant())
+        else {
+            return Ok(());
+        };
+        let cleared = policy.clear(target.clone(), action.as_ref())?;
+        match (action, grant.passage) {
+            (Some(action), _) => match cleared.approve(action)? {
+                // Its body went unread, under a rule for writing.
+                Approval::IfBodyReads(provisional) if grant.access > Some(Access::Read) => {
+                    drop(provisional.confirm(&http::HeaderMap::new(), None)?)
+                }
+                _ => {}
+            },
+            (None, Some(was))
+                if cleared.passage() != was && cleared.passage() != Passage::Tunnel =>
+            {
+                return Err(Refusal {
+                    reason: Reason::NotAllowed,
+                    ..cleared.not_http("no rule allows this tunnel any more")
+                });
+            }
+            (None, _) => {}
+        }
+        grant
+            .address
+            .map_or(Ok(()), |address| self.egress.screen(&cleared, &address.into()).map(drop))
+    }
+
+    /// Waits a while for tunnels to pass on what their clients, now gone, had sent.
+    pub(crate) async fn deliver(&self) {
+        let started = Instant::now();
+        while self.audit.exchanges().iter().any(|exchange| exchange.is_undelivered())
+            && started.elapsed() < limits::tuned().drain
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
     }
 
     /// Stops accepting, closes idle connections, and waits a while for the rest.
     pub(crate) async fn drain(&self) {
         self.draining.cancel();
         self.connections.close();
-        let _ = tokio::time::timeout(limits::DRAIN, self.connections.wait()).await;
+        let _ = tokio::time::timeout(limits::tuned().drain, self.connections.wait()).await;
     }
 }

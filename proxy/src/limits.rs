@@ -1,6 +1,10 @@
 //! Every timeout and cap of the proxy, with its reason. docs/limits.md lists those that users meet.
 
+use std::num::NonZeroU32;
+use std::sync::OnceLock;
 use std::time::Duration;
+
+use crate::options::LimitKeys;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -9,7 +13,41 @@ const fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+/// The limits that `[limits]` in our TOML can change. Their defaults are the private constants below.
+pub(crate) struct Tuned {
+    pub(crate) connect: Duration,
+    pub(crate) first_byte: Duration,
+    pub(crate) idle: Duration,
+    pub(crate) drain: Duration,
+    pub(crate) log_size: u64,
+    pub(crate) log_files: usize,
+}
+
+static TUNED: OnceLock<Tuned> = OnceLock::new();
+
+pub(crate) fn tuned() -> &'static Tuned {
+    tune(&LimitKeys::default())
+}
+
+/// Only the first call counts.
+pub(crate) fn tune(keys: &LimitKeys) -> &'static Tuned {
+    let time = |given: Option<NonZeroU32>, default| {
+        given.map_or(default, |given| seconds(given.get().into()))
+    };
+    TUNED.get_or_init(|| Tuned {
+        connect: time(keys.connect_seconds, CONNECT),
+        first_byte: time(keys.first_byte_seconds, FIRST_BYTE),
+        idle: time(keys.idle_seconds, IDLE),
+        drain: time(keys.drain_seconds, DRAIN),
+        log_size: keys.log_mib.map_or(LOG_SIZE, |mib| u64::from(mib.get()) << 20),
+        log_files: keys.log_files.map_or(LOG_FILES, |count| count.get() as usize),
+    })
+}
+
 // Clients
+
+/// More would only cost memory.
+pub(crate) const THREADS: usize = 256;
 
 /// For a request head on the proxy's port, a tunnel's first bytes, and a TLS handshake. Each
 /// takes a local client milliseconds.
@@ -26,12 +64,14 @@ pub(crate) const HEADER_COUNT: usize = 256;
 pub(crate) const DISCARD: Duration = seconds(10);
 /// For the whole body of a read that uses POST, which is held in memory meanwhile.
 pub(crate) const HELD_BODY: Duration = seconds(60);
+/// All such bodies together: four of the largest.
+pub(crate) const HELD_BODIES: usize = 64 * MIB;
 /// A pause after a failed `accept`, so that running out of descriptors does not spin.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Agents start installs that open hundreds of connections at once.
 pub(crate) const BACKLOG: u32 = 4096;
 /// For open requests after SIGTERM. Kubernetes kills at 30 seconds.
-pub(crate) const DRAIN: Duration = seconds(20);
+const DRAIN: Duration = seconds(20);
 
 // Origins
 
@@ -48,14 +88,14 @@ pub(crate) const ROUTE_LIFE: Duration = seconds(30);
 /// Between attempts on the addresses of one name (RFC 8305 §5).
 pub(crate) const STAGGER: Duration = Duration::from_millis(250);
 /// For the TCP connection, and again for the TLS handshake.
-pub(crate) const CONNECT: Duration = seconds(30);
+const CONNECT: Duration = seconds(30);
 /// From the last byte sent to the response head. A model call may take ten minutes.
-pub(crate) const FIRST_BYTE: Duration = seconds(30 * 60);
+const FIRST_BYTE: Duration = seconds(30 * 60);
 /// How long a body waits for the origin's `100 Continue`, as curl does.
 pub(crate) const CONTINUE: Duration = seconds(1);
 /// A tunnel or stream with no byte either way is closed. Shells and database sessions sit idle
 /// for hours; TCP keep-alives find dead peers long before.
-pub(crate) const IDLE: Duration = seconds(8 * 3600);
+const IDLE: Duration = seconds(8 * 3600);
 /// Silence before a TCP keep-alive. It also keeps NAT entries through a long model call.
 pub(crate) const TCP_KEEP_ALIVE: Duration = seconds(45);
 /// An unused upstream connection is closed before the 60 seconds at which many origins close it.
@@ -109,8 +149,8 @@ pub(crate) const LOG_BATCH: Duration = Duration::from_millis(10);
 pub(crate) const LOG_BACKLOG: usize = 16 * MIB;
 pub(crate) const LOG_RETRY: Duration = Duration::from_millis(200);
 /// The log is rotated at this size, and this many older files are kept.
-pub(crate) const LOG_SIZE: u64 = 64 * MIB as u64;
-pub(crate) const LOG_FILES: usize = 9;
+const LOG_SIZE: u64 = 64 * MIB as u64;
+const LOG_FILES: usize = 9;
 /// Characters of a path in a record or message, which bounds a record's size.
 pub(crate) const LOGGED_PATH: usize = 2 * KIB;
 pub(crate) const RECORD_SIZE: u64 = 64 * KIB as u64;
@@ -121,7 +161,24 @@ pub(crate) const RECORD_SIZE: u64 = 64 * KIB as u64;
 pub(crate) const SUPERVISORS: usize = 256;
 /// For process 1 to say whose a connection is, which it does before the program can use it.
 pub(crate) const ANNOUNCEMENT: Duration = seconds(5);
+/// Between process 1's looks at what the host has changed under the confinement.
+pub(crate) const UPKEEP: Duration = Duration::from_millis(250);
 /// Questions about one name this close together are one look-up.
 pub(crate) const ONE_LOOKUP: Duration = Duration::from_millis(2);
 /// Ports that `--publish auto` takes on the host.
 pub(crate) const PUBLISHED_PORTS: usize = 256;
+
+// Keeping the policy
+
+/// Between looks at the sources, and for a changed file to stop changing. Narrowing must apply
+/// within a second.
+pub(crate) const POLL: Duration = Duration::from_millis(200);
+pub(crate) const SETTLE: Duration = Duration::from_millis(40);
+/// How long `allow` and `trust` wait for running proxies.
+pub(crate) const ACKNOWLEDGEMENT: Duration = seconds(3);
+/// The record of when commands ran: about 9,000 runs.
+pub(crate) const HISTORY_SIZE: u64 = 256 * KIB as u64;
+/// For a package manager's one read. apt fetches whole indexes.
+pub(crate) const PROBE: Duration = seconds(120);
+/// How long learned hosts are used before the package manager is asked again.
+pub(crate) const LEARNED_LIFE: Duration = seconds(7 * 24 * 3600);

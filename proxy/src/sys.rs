@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use libc::c_int;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// A set of signals.
 #[derive(Clone, Copy)]
@@ -50,6 +51,13 @@ pub(crate) fn raise_with_default_action(signal: c_int) {
         }
     }
     mask.apply(libc::SIG_SETMASK);
+}
+
+/// A connection takes two descriptors, and the usual soft limit is 1,024. A command that we start
+/// must be started first, so that it keeps the caller's limit.
+pub(crate) fn raise_descriptor_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 #[cfg(target_os = "linux")]
@@ -150,14 +158,32 @@ mod linux {
         .map(drop)
     }
 
-    /// Brings up the loopback interface of the socket's network namespace.
+    /// Brings up the loopback interface of the socket's network namespace. It gets a second
+    /// address, because with only the usual one the C library takes the family to be off.
     pub(crate) fn raise_loopback(socket: impl AsFd) -> io::Result<()> {
-        // SAFETY: `ifreq` is plain data, and the request reads only its name and flags.
-        checked(unsafe {
+        let raw = socket.as_fd().as_raw_fd();
+        // SAFETY: `ifreq` is plain data, and each request reads only its name and one field.
+        unsafe {
             let mut request: libc::ifreq = std::mem::zeroed();
-            request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+            request.ifr_name[..2].copy_from_slice(&b"lo".map(|b| b as _));
             request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-            libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+            checked(libc::ioctl(raw, libc::SIOCSIFFLAGS as _, &request))?;
+            request.ifr_name[..4].copy_from_slice(&b"lo:1".map(|b| b as _));
+            request.ifr_ifru.ifru_addr.sa_family = libc::AF_INET as _;
+            request.ifr_ifru.ifru_addr.sa_data[2..6].copy_from_slice(&[127, 0, 0, 2]);
+            checked(libc::ioctl(raw, libc::SIOCSIFADDR as _, &request)).map(drop)
+        }
+    }
+
+    /// The same second address for IPv6: `fe80::1`. Loopback is the first interface.
+    pub(crate) fn add_ipv6_address(socket: impl AsFd) -> io::Result<()> {
+        let address = libc::in6_addr {
+            s6_addr: std::net::Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1).octets(),
+        };
+        let request = libc::in6_ifreq { ifr6_addr: address, ifr6_prefixlen: 64, ifr6_ifindex: 1 };
+        // SAFETY: the request reads one such structure.
+        checked(unsafe {
+            libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFADDR as _, &request)
         })
         .map(drop)
     }
@@ -232,6 +258,19 @@ mod linux {
         descriptor(unsafe {
             libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
         })
+    }
+
+    /// Shortens the wait of each call, where the kernel can (from Linux 6.6).
+    pub(crate) fn wake_on_callers_cpu(listener: impl AsFd) {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: the request takes its flags by value.
+        unsafe {
+            libc::ioctl(
+                listener.as_fd().as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                SYNC_WAKE_UP,
+            )
+        };
     }
 
     pub(crate) fn receive_call(listener: impl AsFd) -> io::Result<libc::seccomp_notif> {

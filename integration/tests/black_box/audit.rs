@@ -63,6 +63,9 @@ fn a_connection_that_carries_no_request_is_still_recorded() {
     let proxy = world.serve(&["--allow", "*.test"]);
     drop(proxy.tunnel("only-a-lookup.test", 443));
     world.record(json!({"host": "only-a-lookup.test", "method": "CONNECT", "verdict": "allow"}));
+    let _idle = proxy.tunnel("open-at-the-end.test", 443);
+    proxy.stop();
+    world.record(json!({"host": "open-at-the-end.test"}));
 }
 
 #[test]

@@ -17,6 +17,7 @@ const fn row(method: &'static str, host: &'static str, outcome: &'static str) ->
 
 const WEBSOCKET: &[(&str, &str)] =
     &[("connection", "upgrade"), ("upgrade", "websocket"), ("sec-websocket-key", "a2V5")];
+const GIT: &[(&str, &str)] = &[("content-type", "application/x-git-upload-pack-request")];
 const FETCH: &str = "0032want 0123456789012345678901234567890123456789\n00000009done\n";
 
 const TABLE: &[Row] = &[
@@ -42,9 +43,16 @@ const TABLE: &[Row] = &[
     Row { path: "/page?%5Fmethod=PUT", ..row("GET", "read.test", "read-only") },
     Row { headers: WEBSOCKET, ..row("GET", "read.test", "read-only") },
     Row { path: "/r/info/refs?service=git-receive-pack", ..row("GET", "read.test", "read-only") },
-    Row { path: "/r/git-upload-pack", body: FETCH, ..row("POST", "read.test", "200") },
+    Row { path: "/r/git-upload-pack", body: FETCH, ..row("POST", "read.test", "read-only") },
     Row {
         path: "/r/git-upload-pack",
+        headers: GIT,
+        body: FETCH,
+        ..row("POST", "read.test", "200")
+    },
+    Row {
+        path: "/r/git-upload-pack",
+        headers: GIT,
         body: "000bsecret\n",
         ..row("POST", "read.test", "read-only")
     },
@@ -236,18 +244,51 @@ fn a_refusal_names_host_and_reason_in_phrase_header_and_body() {
 }
 
 #[test]
-fn the_printed_fix_makes_the_retry_succeed() {
+fn the_printed_fix_for_each_kind_of_refusal_makes_the_retry_succeed_at_once() {
     let world = world();
-    let _inward = world.origin_at(&format!("127.0.0.3:{}", world.origin.port), &[]);
-    for (method, host) in [
-        ("GET", "unlisted.test"),
-        ("POST", "read.test"),
-        ("GET", "project.test"),
-        ("GET", "inward.wild.test"),
+    let port = world.origin.port;
+    let _inward = world.origin_at(&format!("127.0.0.3:{port}"), &[]);
+    let proxy = world.serve(&FLAGS);
+    world.write("home/.config/fetchfence/config.toml", "allow = ['held.test']");
+    proxy.says("held: + allow held.test");
+    let apply = |refusal: &str| {
+        let fix = refusal.trim().rsplit_once("Fix: ").unwrap().1;
+        // The rule's line is replaced by one that is as harmless as it is valid.
+        if let Some((_, place)) = fix
+            .strip_prefix("remove ")
+            .and_then(|rest| rest.split_once(" at ~/.claude/settings.json:"))
+        {
+            let line: usize = place.split(',').next().unwrap().parse().unwrap();
+            world.shell(&format!("sed -i '{line}s/WebFetch/Edit/' ~/.claude/settings.json")).ok();
+        }
+        let command = &fix[fix.find("fetchfence ").unwrap()..];
+        let options = if command.ends_with("trust") { " --yes" } else { "" };
+        world.shell(&format!("{command}{options} --managed-dir ../managed")).ok();
+    };
+    let redirect = "/redirect?status=307&to=https://cdn.test/";
+    for (method, host, path, reason) in [
+        ("GET", "held.test", "/", "untrusted"),
+        ("GET", "unlisted.test", "/", "not-allowed"),
+        ("POST", "read.test", "/", "read-only"),
+        ("PUT", "scoped.test", "/theirs", "not-allowed"),
+        ("GET", "inward.wild.test", "/", "private-address"),
+        ("GET", "read.test", redirect, "redirect"),
+        ("GET", "denied.wild.test", "/", "denied"),
+        ("GET", "ask.wild.test", "/", "needs-approval"),
     ] {
-        let refusal = world.serve(&[]).call(method, host, "/").text();
-        let flags: Vec<_> =
-            refusal.split_once("start fetchfence with ").unwrap().1.split_whitespace().collect();
-        assert_eq!(world.serve(&flags).call(method, host, "/").status, 200, "{refusal}");
+        let refusal = proxy.call(method, host, path);
+        assert_eq!(refusal.outcome(), reason);
+        apply(&refusal.text());
+        assert!(proxy.call(method, host, path).status < 400, "{}", refusal.text());
     }
+
+    let (server, received) = Tcp::recorder("");
+    let speak = || {
+        let mut socket = proxy.tunnel("both.test", server.port);
+        let _ = socket.write_all(b"SSH-2.0-client\r\n");
+    };
+    speak();
+    apply(&proxy.says("(not-http)"));
+    speak();
+    assert_eq!(received.recv().unwrap(), b"SSH-2.0-client\r\n");
 }

@@ -2,17 +2,31 @@
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "these are tests")]
 
+/// Like `need!`, for a test that confines.
+macro_rules! need_confinement {
+    ($($probe:expr),*) => {
+        need!("unshare -Urnmpf --mount-proc true" $(, $probe)*);
+    };
+}
+
 mod addresses;
 mod audit;
 mod certificates;
 mod clients;
+mod config;
 mod decisions;
+mod doctor;
 mod lifecycle;
+mod observe;
+mod presets;
 mod protocol;
+mod reads;
 mod redirects;
+mod reload;
 mod run;
 mod settings;
 mod streaming;
+mod trust;
 mod tunnels;
 
 mod prelude {

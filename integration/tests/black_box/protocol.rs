@@ -171,3 +171,36 @@ fn an_origin_cannot_turn_a_read_into_a_tunnel() {
         502
     );
 }
+
+#[test]
+fn a_connection_that_a_client_signed_in_serves_that_client_and_no_other() {
+    let world = World::new();
+    let proxy = world.serve(&["--allow", "docs.test", "--threads", "1"]);
+    let mut signed_in = proxy.open(Way::ConnectHttp1, "docs.test", world.origin.port).unwrap();
+    signed_in.fetch(request("GET", "/", &[("authorization", "NTLM TlRMTVNTUAAD")], full("")));
+    signed_in.get("/");
+    assert_eq!(world.origin.connections(), 1);
+    proxy.get("docs.test", "/");
+    assert_eq!(world.origin.connections(), 2);
+}
+
+#[test]
+fn a_url_that_cannot_be_parsed_is_not_met_with_advice_to_tunnel() {
+    let world = World::new();
+    let proxy = world.serve(&["--allow", "docs.test"]);
+    proxy.tunnel("docs.test", 80).write_all(b"GET /?q=stars:>100 HTTP/1.1\r\n\r\n").unwrap();
+    assert_has!(proxy.says("blocked"), "percent-encode");
+}
+
+#[test]
+fn bodies_that_wait_to_be_judged_share_one_cap() {
+    let world = World::new();
+    let proxy = world.serve(&["--allow", "git.test"]);
+    let start = |_| {
+        let mut socket = proxy.socket();
+        socket.write_all(b"POST http://git.test/git-upload-pack HTTP/1.1\r\nContent-Length: 16000000\r\n\r\n").unwrap();
+        socket.write_all(&vec![b'0'; 15_000_000]).map(|()| socket).unwrap()
+    };
+    let _unfinished: Vec<_> = (0..6).map(start).collect();
+    world.record(json!({"reason": "limit"}));
+}

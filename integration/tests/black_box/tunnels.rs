@@ -145,7 +145,10 @@ fn inspection_never_falls_back_to_a_tunnel() {
     send_and_finish(proxy.tunnel("git.test", world.origin.port), &[b"SSH-2.0-OpenSSH_9.2\r\n"]);
     let record =
         world.record(json!({"host": "git.test", "verdict": "block", "reason": "not-http"}));
-    assert_has!(record["fix"].to_string(), format!("--tunnel git.test:{}", world.origin.port));
+    assert_has!(
+        record["fix"].to_string(),
+        format!("allow --tunnel git.test:{}", world.origin.port)
+    );
 
     let client = rustls::ClientConnection::new(
         proxy.tls_config("http/1.1"),

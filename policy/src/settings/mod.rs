@@ -2,6 +2,7 @@
 //! anything that leaves a deny in doubt is an error.
 
 mod entry;
+mod leaves;
 
 use std::sync::Arc;
 
@@ -10,9 +11,13 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 
 use self::entry::Reading;
-use crate::document::{Document, SyntaxError, Warning};
-use crate::rule::{Access, Effect, Rule, Source};
+pub use self::leaves::{Leaf, leaves};
+use crate::document::{Document, Item, Lock, SyntaxError, Warning};
+use crate::pattern::Pattern;
+use crate::redirect::Hop;
+use crate::rule::{Access, Effect, Rule, Scope, Source};
 use crate::text::{FileText, excerpt};
+use crate::wildcard;
 
 struct List {
     path: &'static str,
@@ -56,6 +61,26 @@ pub fn parse(bytes: &[u8], source: Source) -> Result<Document, SyntaxError> {
     }
     reader.document.warnings.sort_by_key(|warning| warning.source.line);
     Ok(reader.document)
+}
+
+/// The `host:port/prefix` of a model gateway's URL, without its credentials.
+pub fn gateway(url: &str) -> Option<String> {
+    let Hop { target, action } = Hop::to_url(&url.parse().ok()?, http::Method::POST).ok()?;
+    let place = format!("{target}{}", action.path().trim_end_matches('/'));
+    (!place.contains('*') && place.parse::<Pattern>().is_ok()).then_some(place)
+}
+
+/// Whether the glob of a `Read(…)` rule covers a file, or a folder above it. Both are relative to
+/// the rule's anchor.
+pub fn file_glob_matches(glob: &str, path: &str) -> bool {
+    let glob: Vec<_> = glob.split('/').filter(|part| !part.is_empty()).chain(["**"]).collect();
+    let path: Vec<_> = path.split('/').collect();
+    wildcard::matches(
+        &glob,
+        &path,
+        |part| *part == "**",
+        |part, name| wildcard::matches_bytes(part.as_bytes(), name.as_bytes()),
+    )
 }
 
 fn options(lenient: bool) -> ParseOptions {
@@ -103,6 +128,8 @@ impl Reader<'_> {
                     _ if !SECTIONS.contains(&path.as_str()) => {}
                     _ => return Err(self.error(value.start(), format!("{path} must be an object"))),
                 }
+            } else if !replaced && path == "env" {
+                self.environment(value);
             } else if !replaced {
                 self.lock(&path, value);
             }
@@ -166,21 +193,35 @@ impl Reader<'_> {
 
     /// As in Claude Code, `null` unsets a lock and an invalid value engages it.
     fn lock(&mut self, path: &str, value: &Value) {
-        let locks = &mut self.document.locks;
-        let (lock, engaged_by) = match path {
-            "allowManagedPermissionRulesOnly" => (&mut locks.managed_rules_only, true),
-            "sandbox.network.allowManagedDomainsOnly" => (&mut locks.managed_domains_only, true),
-            "sandbox.network.strictAllowlist" => (&mut locks.strict_allowlist, true),
-            "sandbox.allowUnsandboxedCommands" => (&mut locks.sandbox_required, false),
-            _ => return,
+        let Some(lock) =
+            Lock::ALL.into_iter().find(|lock| *lock != Lock::ManagedOnly && lock.key() == path)
+        else {
+            return;
         };
+        let engaged_by = lock != Lock::SandboxRequired;
         let engaged = match value {
             Value::NullKeyword(_) => false,
             Value::BooleanLit(flag) => flag.value == engaged_by,
             Value::StringLit(text) => text.value.parse() != Ok(!engaged_by),
             _ => true,
         };
-        *lock = Some((engaged, self.document.source.at(self.file.line(value.start()))));
+        self.set(Item::Lock(lock, engaged), value);
+    }
+
+    /// A project may not say where the model is: it would be sent the conversation and the key.
+    fn environment(&mut self, variables: &Value) {
+        let url = variables.as_object().and_then(|object| {
+            object.properties.iter().rfind(|p| p.name.as_str() == "ANTHROPIC_BASE_URL")
+        });
+        if let Some(url) = url.filter(|_| self.document.source.scope != Scope::Project)
+            && let Some(place) = url.value.as_string_lit().and_then(|text| gateway(&text.value))
+        {
+            self.set(Item::Gateway(place), &url.value);
+        }
+    }
+
+    fn set(&mut self, item: Item, value: &Value) {
+        self.document.set(item, self.document.source.at(self.file.line(value.start())));
     }
 
     fn warn(&mut self, offset: usize, message: String) {

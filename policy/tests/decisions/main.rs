@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod addresses;
+mod hold;
 mod matching;
 mod paths;
 mod reads;
@@ -11,7 +12,7 @@ mod settings;
 use std::sync::Arc;
 
 use fetchfence_policy::{
-    Access, Document, Effect, Hop, Network, Policy, Posture, Rule, Scope, Source,
+    Access, Document, Effect, Hop, Item, Policy, Posture, Rule, Scope, Source,
 };
 
 fn source() -> Source {
@@ -36,7 +37,7 @@ fn policy(lines: &[&str]) -> Arc<Policy> {
             "read" => Effect::Allow(Access::Read),
             "write" => Effect::Allow(Access::Write),
             _ => {
-                document.networks.push(Network { range: text.parse().unwrap(), source: source() });
+                document.set(Item::Network(text.parse().unwrap()), source());
                 continue;
             }
         };

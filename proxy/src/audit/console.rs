@@ -40,6 +40,10 @@ impl Console {
         Ok(Self { said: Mutex::default(), messages })
     }
 
+    pub(crate) fn silent() -> Self {
+        Self { said: Mutex::default(), messages: mpsc::sync_channel(0).0 }
+    }
+
     pub(crate) fn say_once(&self, line: String) {
         let mut said = lock(&self.said);
         if said.len() == limits::PRINTED_LINES {

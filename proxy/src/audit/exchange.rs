@@ -6,12 +6,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use fetchfence_policy::{Action, Host, Refusal, Rule, Target};
+use fetchfence_policy::{Access, Action, Host, Inert, Passage, Reason, Refusal, Target, Warrant};
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::Audit;
 use super::record::{Event, Record, Time, Verdict};
+use super::{Audit, InForce};
 use crate::entry::{Client, Entry};
 use crate::stop::{Failure, FailureKind, Stop};
 use crate::{limits, lock};
@@ -46,15 +46,23 @@ pub(crate) struct Exchange {
     subject: Subject,
     id: u64,
     slot: usize,
-    policy_hash: Arc<str>,
+    in_force: Arc<InForce>,
     started: Instant,
     bytes: [AtomicU64; 2],
     facts: Mutex<Facts>,
 }
 
+/// What an exchange that is under way was allowed as.
+pub(crate) struct Grant {
+    pub(crate) access: Option<Access>,
+    pub(crate) passage: Option<Passage>,
+    pub(crate) address: Option<IpAddr>,
+}
+
 #[derive(Default)]
 struct Facts {
-    rule: Option<Arc<Rule>>,
+    warrant: Option<Warrant>,
+    passage: Option<Passage>,
     address: Option<IpAddr>,
     status: Option<StatusCode>,
     refusal: Option<Box<Refusal>>,
@@ -62,6 +70,8 @@ struct Facts {
     /// Once an `open` record is out: the byte count at the last look, and since when it has stood.
     opened: Option<(u64, Instant)>,
     dismissed: bool,
+    /// For a tunnel: the origin has been given all that the client sent.
+    delivered: bool,
 }
 
 impl Audit {
@@ -71,7 +81,7 @@ impl Audit {
         entry: Entry,
         subject: Subject,
     ) -> Arc<Exchange> {
-        let policy_hash = lock(&self.policy_hash).clone();
+        let in_force = lock(&self.in_force).clone();
         let exchange = Arc::new_cyclic(|weak| Exchange {
             audit: self.clone(),
             client: client.clone(),
@@ -79,7 +89,7 @@ impl Audit {
             subject,
             id: self.next_id.fetch_add(1, Relaxed),
             slot: lock(&self.open).insert(weak.clone()),
-            policy_hash,
+            in_force,
             started: Instant::now(),
             bytes: Default::default(),
             facts: Mutex::default(),
@@ -144,12 +154,41 @@ impl Subject {
 }
 
 impl Exchange {
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
+    }
+
     pub(crate) fn subject(&self) -> &Subject {
         &self.subject
     }
 
-    pub(crate) fn allowed_by(&self, rule: Option<&Arc<Rule>>) {
-        lock(&self.facts).rule = rule.cloned();
+    /// `passage` is given for a connection, and not for a request.
+    pub(crate) fn allowed_by(&self, warrant: Warrant, passage: Option<Passage>) {
+        let mut facts = lock(&self.facts);
+        (facts.warrant, facts.passage) = (Some(warrant), passage);
+    }
+
+    /// `None` until it is allowed, and once it is stopped.
+    pub(crate) fn grant(&self) -> Option<Grant> {
+        let facts = lock(&self.facts);
+        let warrant = facts.warrant.as_ref().filter(|_| facts.refusal.is_none())?;
+        Some(Grant {
+            access: warrant.rule().map_or(Some(Access::Write), |rule| rule.access()),
+            passage: facts.passage,
+            address: facts.address,
+        })
+    }
+
+    /// Ends it, with the client's connection, because the policy no longer allows it.
+    pub(crate) fn revoke(&self, refusal: Refusal) {
+        self.stopped(
+            &Refusal {
+                detail: format!("it was closed by a change of policy: {}", refusal.detail),
+                ..refusal
+            }
+            .into(),
+        );
+        self.client.hang_up();
     }
 
     pub(crate) fn connected(&self, address: SocketAddr) {
@@ -178,6 +217,19 @@ impl Exchange {
         lock(&self.facts).dismissed = true;
     }
 
+    pub(crate) fn delivered(&self) {
+        lock(&self.facts).delivered = true;
+    }
+
+    /// Whether it is, or may become, a tunnel in which bytes of the client's are still to be passed on.
+    pub(crate) fn is_undelivered(&self) -> bool {
+        let facts = lock(&self.facts);
+        self.subject.action.is_none()
+            && self.subject.target.is_some()
+            && !facts.dismissed
+            && !facts.delivered
+    }
+
     pub(crate) fn count(&self, direction: Direction, bytes: usize) {
         self.bytes[direction as usize].fetch_add(bytes as u64, Relaxed);
         self.audit.metrics.count_bytes(direction, bytes as u64);
@@ -194,7 +246,7 @@ impl Exchange {
             None if self.started.elapsed() < limits::LONG_REQUEST => return true,
             None => self.audit.log.append(&self.record(Event::Open, &facts)),
             Some((bytes, since)) if bytes == self.bytes() => {
-                if since.elapsed() >= limits::IDLE {
+                if since.elapsed() >= limits::tuned().idle {
                     facts.failure =
                         Some(Box::new(FailureKind::Cut.because("it was idle for too long")));
                     self.client.hang_up();
@@ -209,11 +261,13 @@ impl Exchange {
 
     fn record<'a>(&'a self, event: Event, facts: &'a Facts) -> Record<'a> {
         let Subject { target, redirected_from, .. } = &self.subject;
-        let (refusal, failure) = (facts.refusal.as_deref(), facts.failure.as_deref());
-        let rule = refusal.map_or(facts.rule.as_ref(), |refusal| refusal.rule.as_ref());
+        let (refusal, failure) = (facts.objection(), facts.failure.as_deref());
+        let rule = refusal.map_or(facts.warrant.as_ref().and_then(Warrant::rule), |refusal| {
+            refusal.rule.as_ref()
+        });
         let elapsed = self.started.elapsed();
         let ended = |value: u64| (event != Event::Open).then_some(value);
-        let base = self.audit.record(event, &self.policy_hash);
+        let base = self.audit.record(event, &self.in_force);
         Record {
             time: if event == Event::Close { base.time } else { Time(base.time.0 - elapsed) },
             id: Some(self.id),
@@ -222,6 +276,8 @@ impl Exchange {
             entry: Some(self.entry.as_str().into()),
             verdict: Some(facts.verdict()),
             reason: refusal.map(|refusal| refusal.reason.as_str().into()),
+            expected: self.is_expected(facts).then_some(true),
+            access: refusal.and_then(|refusal| refusal.need).map(|need| need.as_str().into()),
             method: self.subject.method().map(Into::into),
             host: self.subject.host().map(Host::text),
             port: target.as_ref().map(|target| target.port),
@@ -247,6 +303,20 @@ impl Exchange {
         }
     }
 
+    /// Whether a preset foresees this refusal. Only the want of a rule can be foreseen.
+    fn is_expected(&self, facts: &Facts) -> bool {
+        let Subject { target, action, .. } = &self.subject;
+        let listed = |host| {
+            self.in_force.expected.iter().any(|pattern| {
+                pattern.covers(host, target.as_ref().map(|target| target.port), action.as_ref())
+            })
+        };
+        facts
+            .objection()
+            .is_some_and(|refusal| matches!(refusal.reason, Reason::NotAllowed | Reason::ReadOnly))
+            && self.subject.host().is_some_and(listed)
+    }
+
     /// Tells the person at the terminal of a refusal, or of a failure that they can mend.
     fn announce(&self, facts: &Facts) {
         let what = || match self.client.command() {
@@ -255,9 +325,15 @@ impl Exchange {
         };
         if let Some(Refusal { reason, detail, fix, .. }) = facts.refusal.as_deref() {
             let line = format!("blocked {} ({reason}): {detail}. Fix: {fix}", what());
-            self.audit
-                .remember_refusal(self.client.ip(), fetchfence_policy::Inert(&line).to_string());
+            self.audit.remember_refusal(self.client.ip(), Inert(&line).to_string());
             self.audit.console.say_once(line);
+        } else if let (Some(Refusal { reason, fix, .. }), Some(target)) =
+            (facts.objection(), &self.subject.target)
+        {
+            // Without the path, or an install would print a line for every file.
+            self.audit
+                .console
+                .say_once(format!("would block {} ({reason}). Fix: {fix}", target.brief()));
         } else if let Some(Failure { kind, detail }) = facts.failure.as_deref()
             && let Some(fix) = kind.fix()
         {
@@ -267,8 +343,20 @@ impl Exchange {
 }
 
 impl Facts {
+    /// The refusal that was made, or that would have been.
+    fn objection(&self) -> Option<&Refusal> {
+        match (&self.refusal, &self.warrant) {
+            (Some(refusal), _) | (None, Some(Warrant::Observed(refusal))) => Some(refusal),
+            (None, _) => None,
+        }
+    }
+
     fn verdict(&self) -> Verdict {
-        if self.refusal.is_some() { Verdict::Block } else { Verdict::Allow }
+        match (&self.refusal, self.objection()) {
+            (Some(_), _) => Verdict::Block,
+            (None, Some(_)) => Verdict::WouldBlock,
+            (None, None) => Verdict::Allow,
+        }
     }
 }
 
@@ -286,13 +374,22 @@ impl Drop for Exchange {
             }
         };
         self.audit.log.append(&self.record(event, &facts));
-        let reason = facts.refusal.as_ref().map(|refusal| refusal.reason);
+        let reason = facts.objection().map(|refusal| refusal.reason);
         self.audit.metrics.count_request(facts.verdict(), reason, self.entry);
-        self.audit.tally[facts.verdict() as usize].fetch_add(1, Relaxed);
+        if self.is_expected(&facts) {
+            return;
+        }
+        let mut tally = lock(&self.audit.tally);
+        match facts.verdict() {
+            Verdict::Allow => tally.allowed += 1,
+            Verdict::Block => tally.blocked += 1,
+            Verdict::WouldBlock => tally.would_block += 1,
+        }
+        drop(tally);
         self.announce(&facts);
     }
 }
 
-fn clip(text: &str) -> &str {
+pub(super) fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(limits::LOGGED_PATH)]
 }

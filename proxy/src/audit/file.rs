@@ -68,7 +68,7 @@ impl Destination {
                 .is_ok_and(|named| (named.dev(), named.ino()) == (ours.dev(), ours.ino()));
             // A log that cannot be renamed, such as a mounted file, just grows.
             if self.sharing == Sharing::Pinned
-                || current && (ours.len() < limits::LOG_SIZE || rotate(path).is_err())
+                || current && (ours.len() < limits::tuned().log_size || rotate(path).is_err())
             {
                 return Ok(ours.len());
             }
@@ -123,11 +123,18 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn rotate(path: &Path) -> io::Result<()> {
-    let free = (1..limits::LOG_FILES).find(|&number| !numbered(path, number).exists());
-    for number in (1..free.unwrap_or(limits::LOG_FILES)).rev() {
+    let free = (1..limits::tuned().log_files).find(|&number| !numbered(path, number).exists());
+    for number in (1..free.unwrap_or(limits::tuned().log_files)).rev() {
         fs::rename(numbered(path, number), numbered(path, number + 1))?;
     }
     fs::rename(path, numbered(path, 1))
+}
+
+/// The files of a log that exist, the oldest first.
+pub(crate) fn with_rotated(path: &Path) -> Vec<PathBuf> {
+    let older: Vec<_> =
+        (1..).map(|number| numbered(path, number)).take_while(|path| path.exists()).collect();
+    older.into_iter().rev().chain(path.exists().then(|| path.to_owned())).collect()
 }
 
 fn numbered(path: &Path, number: usize) -> PathBuf {

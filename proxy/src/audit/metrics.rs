@@ -7,8 +7,8 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::Direction;
 use super::record::Verdict;
+use super::{Direction, Reload};
 use crate::entry::Entry;
 
 /// From a loopback origin to a ten-minute model call.
@@ -23,6 +23,8 @@ pub(crate) struct Metrics {
     bytes: [IntCounter; 2],
     policy_info: IntGaugeVec,
     rules: IntGauge,
+    reloads: [IntCounter; 3],
+    pub(crate) held_changes: IntGauge,
     pub(crate) connections: IntGauge,
     pub(crate) log_failures: IntCounter,
     pub(crate) dns_seconds: Histogram,
@@ -66,11 +68,21 @@ impl Metrics {
                     entry.as_str(),
                 ]);
             }
+            for reason in
+                [Reason::NotAllowed, Reason::Untrusted, Reason::ReadOnly, Reason::Redirect]
+            {
+                requests.with_label_values(&[
+                    Verdict::WouldBlock.as_str(),
+                    reason.as_str(),
+                    entry.as_str(),
+                ]);
+            }
         }
         let allowed = |entry: Entry| {
             requests.with_label_values(&[Verdict::Allow.as_str(), "none", entry.as_str()])
         };
         let bytes = counters("bytes_total", "Bytes of bodies and tunnels.", &["direction"])?;
+        let reloads = counters("reloads_total", "Changes to the policy's sources.", &["result"])?;
         let build = gauges("build_info", "The running version.", &["version"])?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         #[cfg(target_os = "linux")]
@@ -85,6 +97,9 @@ impl Metrics {
                 &["policy", "mode", "inspect"],
             )?,
             rules: gauge("rules", "Rules in force.")?,
+            reloads: ["applied", "held", "failed"]
+                .map(|result| reloads.with_label_values(&[result])),
+            held_changes: gauge("held_changes", "Changes that wait for `fetchfence trust`.")?,
             connections: gauge("open_connections", "Open client connections.")?,
             log_failures: add(
                 &registry,
@@ -119,6 +134,10 @@ impl Metrics {
                 .with_label_values(&[verdict.as_str(), reason.as_str(), entry.as_str()])
                 .inc(),
         }
+    }
+
+    pub(crate) fn count_reload(&self, reload: Reload) {
+        self.reloads[reload as usize].inc();
     }
 
     pub(super) fn count_bytes(&self, direction: Direction, bytes: u64) {

@@ -6,68 +6,125 @@ mod exchange;
 mod file;
 mod log;
 mod metrics;
+mod read;
 mod record;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, Weak};
 
 use aws_lc_rs::digest;
-use fetchfence_policy::{Listed, Mode, Policy, Reason, Refusal};
+use fetchfence_policy::{Fix, Listed, Mode, Pattern, Policy, Posture, Reason, Refusal};
 use slab::Slab;
 use tokio::sync::Notify;
 
 pub(crate) use self::console::Console;
 pub(crate) use self::exchange::{Aside, Direction, Exchange, Subject};
-pub(crate) use self::file::{Destination, Sharing};
+pub(crate) use self::file::{Destination, Sharing, with_rotated};
 pub(crate) use self::log::Log;
 pub(crate) use self::metrics::Metrics;
-use self::record::{Event, Record, Verdict};
+pub(crate) use self::read::read;
+use self::record::Event;
+pub(crate) use self::record::{Record, Verdict};
 use crate::{limits, lock};
 
 pub(crate) struct Audit {
     run: String,
-    mode: Mode,
-    policy_hash: Mutex<Arc<str>>,
+    in_force: Mutex<Arc<InForce>>,
     log: Log,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) console: Console,
     next_id: AtomicU64,
-    /// Finished exchanges, by verdict.
-    tally: [AtomicU64; 2],
+    tally: Mutex<Tally>,
     open: Mutex<Slab<Weak<Exchange>>>,
     /// Wakes [`Self::watch`] when an exchange begins.
     begun: Notify,
     refusals: Mutex<VecDeque<(IpAddr, String)>>,
 }
 
+/// What records say about the policy that they were made under.
+struct InForce {
+    hash: String,
+    mode: Mode,
+    expected: Vec<Pattern>,
+}
+
+/// Finished exchanges. Refusals that a preset expects are left out.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) allowed: u64,
+    pub(crate) blocked: u64,
+    pub(crate) would_block: u64,
+}
+
+/// What came of a change to the sources.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reload {
+    Applied,
+    Held,
+    Failed,
+}
+
 impl Audit {
-    pub(crate) fn new(mode: Mode, log: Log, metrics: Arc<Metrics>, console: Console) -> Arc<Self> {
+    pub(crate) fn new(
+        policy: &Policy,
+        log: Log,
+        metrics: Arc<Metrics>,
+        console: Console,
+    ) -> Arc<Self> {
         let now = jiff::Timestamp::now();
-        Arc::new(Self {
+        let none = InForce { hash: String::new(), mode: Mode::Enforce, expected: Vec::new() };
+        let audit = Self {
             run: format!("{}-{}", now.strftime("%Y%m%dT%H%M%S%.3f"), std::process::id()),
-            mode,
-            policy_hash: Mutex::new("".into()),
+            in_force: Mutex::new(Arc::new(none)),
             log,
             metrics,
             console,
             next_id: AtomicU64::new(1),
-            tally: Default::default(),
+            tally: Mutex::default(),
             open: Mutex::default(),
             begun: Notify::new(),
             refusals: Mutex::default(),
-        })
+        };
+        audit.policy_applied(policy);
+        Arc::new(audit)
     }
 
-    pub(crate) fn policy_applied(&self, policy: &Policy) {
-        let hash = fingerprint(policy);
-        *lock(&self.policy_hash) = hash.as_str().into();
-        self.metrics.policy_applied(policy, &hash);
-        let detail =
-            format!("rules in force: {}", policy.rules().iter().filter_map(Listed::active).count());
-        self.log
-            .append(&Record { detail: Some(detail.into()), ..self.record(Event::Policy, &hash) });
+    /// True, and recorded, if it decides differently from the last.
+    pub(crate) fn policy_applied(&self, policy: &Policy) -> bool {
+        let Posture { mode, expected, .. } = policy.posture();
+        let new = Arc::new(InForce {
+            hash: fingerprint(policy),
+            mode: *mode,
+            expected: expected.clone(),
+        });
+        let differs = std::mem::replace(&mut *lock(&self.in_force), new.clone()).hash != new.hash;
+        if differs {
+            self.metrics.policy_applied(policy, &new.hash);
+            let detail = format!(
+                "rules in force: {}",
+                policy.rules().iter().filter_map(Listed::active).count()
+            );
+            self.log.append(&Record {
+                detail: Some(detail.into()),
+                ..self.record(Event::Policy, &new)
+            });
+        }
+        differs
+    }
+
+    /// Records and prints a change that did not take effect.
+    pub(crate) fn policy_event(&self, reload: Reload, detail: String) {
+        let in_force = lock(&self.in_force).clone();
+        let fix = (reload == Reload::Held).then(|| Fix::Trust.to_string());
+        self.log.append(&Record {
+            error: (reload == Reload::Failed).then_some("reload".into()),
+            detail: Some(exchange::clip(&detail).into()),
+            fix: fix.as_deref().map(Into::into),
+            ..self.record(Event::Policy, &in_force)
+        });
+        self.console.say_once(fix.map(|fix| format!("{detail}. Fix: {fix}")).unwrap_or(detail));
     }
 
     /// Nothing passes that cannot be recorded.
@@ -106,7 +163,11 @@ impl Audit {
             let mut young = false;
             self.exchanges().iter().for_each(|exchange| young |= exchange.review());
             if !young {
-                let _ = tokio::time::timeout(limits::IDLE / 16, self.begun.notified()).await;
+                let _ = tokio::time::timeout(
+                    (limits::tuned().idle / 16).min(limits::KEEP_ALIVE),
+                    self.begun.notified(),
+                )
+                .await;
             }
             tokio::time::sleep(limits::LONG_REQUEST / 4).await;
         }
@@ -116,10 +177,8 @@ impl Audit {
         lock(&self.open).iter().filter_map(|(_, exchange)| exchange.upgrade()).collect()
     }
 
-    /// How many were allowed, and how many blocked.
-    pub(crate) fn tally(&self) -> (u64, u64) {
-        let count = |verdict: Verdict| self.tally[verdict as usize].load(Relaxed);
-        (count(Verdict::Allow), count(Verdict::Block))
+    pub(crate) fn tally(&self) -> Tally {
+        *lock(&self.tally)
     }
 
     /// Writes out what is left. The error says what was lost.
@@ -129,13 +188,13 @@ impl Audit {
         outcome
     }
 
-    fn record<'a>(&'a self, event: Event, policy: &'a str) -> Record<'a> {
+    fn record<'a>(&'a self, event: Event, in_force: &'a InForce) -> Record<'a> {
         Record {
             v: record::VERSION,
             event,
             run: self.run.as_str().into(),
-            mode: self.mode.as_str().into(),
-            policy: policy.into(),
+            mode: in_force.mode.as_str().into(),
+            policy: in_force.hash.as_str().into(),
             time: record::Time(jiff::Timestamp::now()),
             ..Record::default()
         }
@@ -158,6 +217,7 @@ fn fingerprint(policy: &Policy) -> String {
         rules.map(|rule| format!("{} {}\n", rule.effect.key(), rule.pattern)).collect();
     lines.extend(networks.map(|network| format!("allow-net {}\n", network.range)));
     lines.extend(policy.posture().no_inspect.then(|| "no-inspect\n".to_owned()));
+    lines.extend(policy.is_observing().then(|| "observe\n".to_owned()));
     lines.sort_unstable();
     lines.dedup();
     hex::encode(&digest::digest(&digest::SHA256, lines.concat().as_bytes()).as_ref()[..8])

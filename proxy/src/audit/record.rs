@@ -4,11 +4,11 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub(super) const VERSION: u32 = 1;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Event {
     #[default]
@@ -18,15 +18,16 @@ pub(crate) enum Event {
     Policy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Verdict {
     Allow,
     Block,
+    WouldBlock,
 }
 
 /// RFC 3339 in UTC, to the millisecond, so that records sort as text.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub(crate) struct Time(pub(crate) jiff::Timestamp);
 
 type Text<'a> = Cow<'a, str>;
@@ -35,7 +36,7 @@ type Text<'a> = Cow<'a, str>;
 macro_rules! record {
     ($($field:ident: $kind:ty,)*) => {
         /// The log's writer adds `prev`.
-        #[derive(Debug, Default, Serialize)]
+        #[derive(Debug, Default, Serialize, Deserialize)]
         pub(crate) struct Record<'a> {
             pub(crate) v: u32,
             pub(crate) time: Time,
@@ -58,6 +59,8 @@ record! {
     entry: Text<'a>,
     verdict: Verdict,
     reason: Text<'a>,
+    expected: bool,
+    access: Text<'a>,
     method: Text<'a>,
     host: Text<'a>,
     port: u16,
@@ -80,6 +83,7 @@ impl Verdict {
         match self {
             Self::Allow => "allow",
             Self::Block => "block",
+            Self::WouldBlock => "would-block",
         }
     }
 }

@@ -1,14 +1,16 @@
-//! The commands and flags, with the help that they print.
+//! The commands and their flags, with the help that they print.
 
 use std::ffi::OsString;
-use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroUsize;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, Subcommand, ValueHint};
+use fetchfence_policy::config::range;
 use ipnet::IpNet;
 
-use crate::confine::Publish;
+use crate::options::{ProxyFlags, RunFlags, ServeFlags, SourceFlags, name_server};
+use crate::presets;
 
 /// Enforces your Claude Code WebFetch(domain:…) rules on the network, for every process that an
 /// agent starts.
@@ -21,6 +23,7 @@ use crate::confine::Publish;
 Start here:
   fetchfence rules                      see what your settings allow
   fetchfence run -- claude              run a command whose only way out is the proxy
+  fetchfence allow docs.test            from another terminal: let it read one more host
   fetchfence check https://docs.test/   ask why a URL passes or not"
 )]
 pub(super) struct Cli {
@@ -39,8 +42,8 @@ pub(super) enum Command {
     #[command(after_help = "\
 Examples:
   fetchfence run -- claude -p 'fix the failing test'
-  fetchfence run --fail-on-block --tunnel localhost:5432 -- make test
-  fetchfence run --publish 3000 -- npm run dev")]
+  fetchfence run --fail-on-block --preset npm --tunnel localhost:5432 -- npm test
+  fetchfence run --observe -- make && fetchfence suggest")]
     Run(Box<RunArgs>),
     /// Run the proxy until it is stopped
     ///
@@ -60,51 +63,62 @@ Examples:
   fetchfence check -X POST https://docs.test/upload
   fetchfence check ssh://git.test")]
     Check(CheckArgs),
-    /// List the merged policy: each rule with its access, file and line, and what is ignored
+    /// List the merged policy: each rule with its access, file and line, and what is held or ignored
     Rules(RulesArgs),
+    /// Save a rule in your config, and apply it to running proxies at once
+    ///
+    /// Run it in another terminal: it does not work from inside `fetchfence run`.
+    #[command(after_help = "\
+Examples:
+  fetchfence allow docs.test
+  fetchfence allow --write 'git.test/our-org/**'
+  fetchfence allow --tunnel localhost:5432")]
+    Allow(AllowArgs),
+    /// Show what is waiting, and accept it
+    ///
+    /// Two things wait: the allows of a project that you have not trusted, and any change that
+    /// widened the policy while a proxy ran. Exits 1 if something is left waiting.
+    Trust(TrustArgs),
+    /// Print the narrowest TOML that would have allowed an --observe run
+    #[command(after_help = "Read it, then keep it:  fetchfence suggest > fetchfence.toml")]
+    Suggest {
+        /// Audit logs, read whole [default: the latest --observe run in the default log]
+        #[arg(value_name = "LOG")]
+        logs: Vec<PathBuf>,
+    },
+    /// Find what would break or weaken the fence here, each with its fix
+    ///
+    /// Exits 0 if it finds no problem, 1 if it does, 2 on an error. Notes do not count.
+    Doctor(DoctorArgs),
     /// Print a completion script for a shell
     #[command(after_help = "Use it as:  source <(fetchfence completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 
+// The flags of `crate::options` are listed here to be parsed and to show in the help. Their
+// values are read after they have been laid over the TOML files.
+
 #[derive(Args)]
 pub(super) struct RunArgs {
-    /// Exit with 3 if the command succeeded but something was blocked
-    #[arg(long)]
-    pub(super) fail_on_block: bool,
-    /// Expose a port of the command's on the host's loopback; auto exposes each that it listens on
-    #[arg(long, value_name = "PORT|auto", value_parser = publish)]
-    pub(super) publish: Vec<Publish>,
-    /// Let the command reach this Unix socket of the host's. It can then do what that server can
-    #[arg(long, value_name = "PATH")]
-    pub(super) allow_socket: Vec<PathBuf>,
-    /// Only set the proxy variables, where namespaces are forbidden. A program can ignore them
-    #[arg(long)]
-    pub(super) unconfined: bool,
+    #[command(flatten)]
+    _run: RunFlags,
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
     pub(super) command: Vec<OsString>,
     #[command(flatten)]
     pub(super) policy: PolicyArgs,
     #[command(flatten)]
-    pub(super) proxy: ProxyArgs,
+    _proxy: ProxyFlags,
 }
 
 #[derive(Args)]
 pub(super) struct ServeArgs {
-    /// The proxy's address. Port 0 takes a free one [default: 127.0.0.1:3128]
-    #[arg(long, value_name = "ADDR")]
-    pub(super) listen: Option<SocketAddr>,
-    /// The address for /metrics and /healthz [default: 127.0.0.1:9464]
-    #[arg(long, value_name = "ADDR|off", value_parser = metrics_address)]
-    pub(super) metrics: Option<MetricsAddress>,
-    /// Admit clients from this range. Without it, only loopback clients get in
-    #[arg(long, value_name = "CIDR", value_parser = range)]
-    pub(super) allow_client: Vec<IpNet>,
+    #[command(flatten)]
+    _serve: ServeFlags,
     #[command(flatten)]
     pub(super) policy: PolicyArgs,
     #[command(flatten)]
-    pub(super) proxy: ProxyArgs,
+    _proxy: ProxyFlags,
 }
 
 #[derive(Args)]
@@ -126,8 +140,8 @@ pub(super) struct CheckArgs {
     #[arg(long)]
     pub(super) resolve: bool,
     /// The name server for --resolve, in place of the system's
-    #[arg(long, value_name = "ADDR", value_parser = name_server)]
-    pub(super) dns: Vec<SocketAddr>,
+    #[arg(id = "dns", long = "dns", value_name = "ADDR", value_parser = name_server)]
+    _dns: Vec<SocketAddr>,
     /// Print one JSON object
     #[arg(long)]
     pub(super) json: bool,
@@ -147,17 +161,58 @@ pub(super) struct RulesArgs {
 }
 
 #[derive(Args)]
+pub(super) struct AllowArgs {
+    /// Allow any method, WebSocket and gRPC, and not only reading
+    #[arg(long, group = "kind")]
+    pub(super) write: bool,
+    /// Allow opaque bytes: ssh, databases, pinned or mutual TLS
+    #[arg(long, group = "kind")]
+    pub(super) tunnel: bool,
+    /// Take PATTERN as a private range that allowed names may resolve into
+    #[arg(long, group = "kind")]
+    pub(super) net: bool,
+    /// [METHOD,… ]host[:port][/path-glob]
+    pub(super) pattern: String,
+    /// The folder of managed-settings.json [default: /etc/claude-code]
+    #[arg(id = "managed_dir", long = "managed-dir", value_name = "DIR")]
+    _managed_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct TrustArgs {
+    /// Accept without asking
+    #[arg(long, short)]
+    pub(super) yes: bool,
+    #[command(flatten)]
+    pub(super) policy: PolicyArgs,
+}
+
+#[derive(Args)]
+pub(super) struct DoctorArgs {
+    /// Print one JSON object
+    #[arg(long)]
+    pub(super) json: bool,
+    /// The proxy to check [default: the one in HTTPS_PROXY, if any]
+    #[arg(long, value_name = "URL")]
+    pub(super) proxy: Option<String>,
+    #[command(flatten)]
+    pub(super) policy: PolicyArgs,
+}
+
+#[derive(Args)]
 #[command(
     next_help_heading = "Policy (a PATTERN is [METHOD,… ]host[:port][/path-glob]; flags may repeat)"
 )]
 pub(super) struct PolicyArgs {
-    /// Also read this Claude Code settings file
-    #[arg(long, value_name = "FILE")]
-    pub(super) settings: Vec<PathBuf>,
-    /// The folder of managed-settings.json [default: /etc/claude-code]
-    #[arg(long, value_name = "DIR")]
-    pub(super) managed_dir: Option<PathBuf>,
-    /// Allow reading: GET, HEAD, OPTIONS and git fetch
+    #[command(flatten)]
+    pub(super) rules: RuleFlags,
+    #[command(flatten)]
+    _sources: SourceFlags,
+}
+
+#[derive(Args, Default)]
+pub(super) struct RuleFlags {
+    /// Allow reading: GET, HEAD, OPTIONS, git fetch, Git LFS download and npm audit
     #[arg(long, value_name = "PATTERN")]
     pub(super) allow: Vec<String>,
     /// Allow any method, WebSocket and gRPC
@@ -172,61 +227,10 @@ pub(super) struct PolicyArgs {
     /// Let allowed names resolve into this private range. It allows no name by itself
     #[arg(long, value_name = "CIDR", value_parser = range)]
     pub(super) allow_net: Vec<IpNet>,
-    /// Apply the allows in this project's own files
-    #[arg(long)]
-    pub(super) trust_project: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Proxy")]
-pub(super) struct ProxyArgs {
-    /// The audit log, or - for standard output [default: audit.jsonl in the state folder]
-    #[arg(long, value_name = "FILE|-")]
-    pub(super) log: Option<PathBuf>,
-    /// Tunnel TLS unread, for clients that cannot be given a CA. Uploads then pass as well
-    #[arg(long)]
-    pub(super) no_inspect: bool,
-    /// Also trust this CA for origins' certificates
+    /// Add a named set of rules. Those for package managers learn their hosts from your own
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(presets::names()))]
+    pub(super) preset: Vec<String>,
+    /// Also read this fetchfence TOML file
     #[arg(long, value_name = "FILE")]
-    pub(super) upstream_ca: Vec<PathBuf>,
-    /// A name server, in place of the system's
-    #[arg(long, value_name = "ADDR", value_parser = name_server)]
-    pub(super) dns: Vec<SocketAddr>,
-    /// Sign with this CA certificate, in place of our own
-    #[arg(long, value_name = "FILE", requires = "ca_key")]
-    pub(super) ca_cert: Option<PathBuf>,
-    /// The key of --ca-cert
-    #[arg(long, value_name = "FILE", requires = "ca_cert")]
-    pub(super) ca_key: Option<PathBuf>,
-    /// Threads that carry traffic [default: 2]
-    #[arg(long, value_name = "N")]
-    pub(super) threads: Option<NonZeroUsize>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct MetricsAddress(pub(super) Option<SocketAddr>);
-
-fn metrics_address(text: &str) -> Result<MetricsAddress, &'static str> {
-    let address = (text != "off").then(|| text.parse()).transpose();
-    address.map(MetricsAddress).map_err(|_| "expected off, or an address such as 127.0.0.1:9464")
-}
-
-fn range(text: &str) -> Result<IpNet, &'static str> {
-    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    range
-        .map(|range| range.trunc())
-        .map_err(|_| "expected an address, or a range such as 10.1.0.0/16")
-}
-
-fn name_server(text: &str) -> Result<SocketAddr, &'static str> {
-    let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
-    address.map_err(|_| "expected an IP address, with or without a port")
-}
-
-fn publish(text: &str) -> Result<Publish, &'static str> {
-    match text.parse() {
-        Ok(port @ 1..) => Ok(Publish::Port(port)),
-        _ if text == "auto" => Ok(Publish::Auto),
-        _ => Err("expected auto, or a port from 1 to 65535"),
-    }
+    pub(super) config: Vec<PathBuf>,
 }

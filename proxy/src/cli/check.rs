@@ -1,22 +1,23 @@
 //! `fetchfence check`: the proxy's own stages, without the proxy.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use fetchfence_policy::{
-    Access, Action, BadHost, Cleared, Fix, Hop, Host, Inert, Passage, Policy, Reason, Rule, Source,
-    Target,
+    Access, Action, Approval, BadHost, Cleared, Fix, Hop, Host, Inert, Passage, Policy, Reason,
+    Rule, Source, Target, Warrant,
 };
 use http::Method;
 use serde::Serialize;
 use url::Url;
 
 use super::args::CheckArgs;
-use super::{policy, print, print_json};
+use super::{policy, print, print_json, say};
 use crate::audit::Subject;
 use crate::egress::{self, Resolver};
+use crate::options::Given;
 use crate::stop::Stop;
 
 /// Named as in the audit log.
@@ -41,17 +42,21 @@ struct Allowed {
     address: Option<IpAddr>,
 }
 
-pub(super) fn run(args: &CheckArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn run(args: &CheckArgs, given: Given) -> anyhow::Result<ExitCode> {
     let method: Method =
         args.method.to_ascii_uppercase().parse().ok().context("the method is not valid")?;
     let request = parse(&args.url, method.clone())?;
-    let policy = Arc::new(args.policy.load(&args.policy.sources()?, false)?);
+    let mut keeper = args.policy.rules.keeper(given, None)?;
+    let loaded = keeper.view()?;
+    policy::caveats(&keeper, &loaded).into_iter().for_each(say);
+    let (policy, name_servers) =
+        (Arc::new(loaded.policy), args.resolve.then_some(loaded.options.proxy.dns));
     policy::say_warnings(&policy);
 
     let (target, action) = request.clone().ok().unzip();
     let subject = Subject { target, action: action.flatten(), ..Subject::default() };
     let outcome =
-        request.and_then(|(target, action)| judge(&policy, target, action.as_ref(), args));
+        request.and_then(|(target, action)| judge(&policy, target, action.as_ref(), name_servers));
     let (rule, address, refusal) = match &outcome {
         Ok(allowed) => (allowed.rule.as_ref(), allowed.address, None),
         Err(Stop::Refused(refusal) | Stop::Malformed(refusal)) => {
@@ -114,27 +119,39 @@ fn judge(
     policy: &Arc<Policy>,
     target: Target,
     action: Option<&Action>,
-    args: &CheckArgs,
+    name_servers: Option<Vec<SocketAddr>>,
 ) -> Result<Allowed, Stop> {
     let cleared = policy.clear(target, action)?;
-    let rule = match action {
-        Some(action) if action.method() == Method::CONNECT => cleared.rule().cloned(),
-        Some(action) => cleared.approve(action)?.rule().cloned(),
-        None if cleared.passage() == Passage::Tunnel => cleared.rule().cloned(),
+    let warrant = match action {
+        Some(action) if action.method() == Method::CONNECT => cleared.warrant(),
+        Some(action) => match cleared.approve(action)? {
+            Approval::Granted(approved) => approved.warrant().clone(),
+            Approval::IfBodyReads(provisional) => provisional.if_it_reads(),
+        },
+        None if cleared.passage() == Passage::Tunnel => cleared.warrant(),
         None => return Err(cleared.not_http("only a tunnel carries this protocol").into()),
     };
-    Ok(Allowed { rule, address: screen(&cleared, args)? })
+    // The question is what the rules say, even where the config only observes.
+    let rule = match warrant {
+        Warrant::Rule(rule) => Some(rule),
+        Warrant::Observed(refusal) => return Err((*refusal).into()),
+    };
+    Ok(Allowed { rule, address: screen(&cleared, name_servers)? })
 }
 
-fn screen(cleared: &Cleared, args: &CheckArgs) -> Result<Option<IpAddr>, Stop> {
+/// Looks a name up only if `name_servers` is given; an empty list means the system's.
+fn screen(
+    cleared: &Cleared,
+    name_servers: Option<Vec<SocketAddr>>,
+) -> Result<Option<IpAddr>, Stop> {
     let resolved = match Resolver::fixed(&cleared.target().host) {
         Some(resolved) => Arc::new(resolved),
-        None if args.resolve => {
+        None if let Some(name_servers) = name_servers => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let runtime = runtime.map_err(|error| {
                 crate::stop::FailureKind::Dns.caused_by("cannot resolve", &error)
             })?;
-            runtime.block_on(Resolver::new(args.dns.clone(), None).resolve(cleared))?
+            runtime.block_on(Resolver::new(name_servers, None).resolve(cleared))?
         }
         None => return Ok(None),
     };

@@ -1,27 +1,24 @@
 //! `fetchfence env`.
 
 use std::fs;
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use fetchfence_certs::Bundle;
 use fetchfence_policy::{ShellWord, Target};
 
 use super::args::EnvArgs;
 use super::{print, serve};
-use crate::clients::Clients;
-use crate::entry::OWN_HOST;
+use crate::clients::{Clients, remote};
 use crate::sources::Places;
 use crate::state::{self, State};
 
 /// The state file with the address that `serve` last listened on.
 const LAST_PROXY: &str = "proxy-address";
-/// `serve` may have been started in the background just before.
-const PATIENCE: Duration = Duration::from_secs(2);
 /// Each family of distributions' folder for extra roots, and the program that applies it.
 const SYSTEM_STORES: [(&str, &str); 3] = [
     ("/usr/local/share/ca-certificates", "update-ca-certificates"),
@@ -55,7 +52,8 @@ fn exports(args: &EnvArgs) -> anyhow::Result<String> {
         install(&authority)?;
     }
     // A folder for each proxy, so that shells which use different ones do not disturb each other.
-    let folder = state.path("clients").join(proxy.to_string().replace([':', '[', ']'], "-"));
+    let folder =
+        state.folder().join("clients").join(proxy.to_string().replace([':', '[', ']'], "-"));
     State::open(folder.clone())?;
     let clients = Clients::new(folder);
     let mut bundle = clients.roots();
@@ -67,47 +65,21 @@ fn exports(args: &EnvArgs) -> anyhow::Result<String> {
     Ok(clients.variables(&proxy).into_iter().map(export).collect())
 }
 
+/// Tries for a while, since `serve` may have been started in the background just before.
 fn find_proxy(args: &EnvArgs, state: &State) -> anyhow::Result<(Target, Bundle)> {
     let started = Instant::now();
     loop {
         let last =
             || fs::read_to_string(state.path(LAST_PROXY)).ok().filter(|url| url.ends_with('\n'));
         let url = args.proxy.clone().or_else(last).unwrap_or(serve::LISTEN.to_string());
-        let authority =
-            url.trim().strip_prefix("http://").unwrap_or(url.trim()).trim_end_matches('/');
-        ensure!(!authority.contains("://"), "the proxy's URL must start with http://");
-        let proxy = Target::parse(authority, Some(80)).context("the proxy's URL is not valid")?;
-        match fetch_authority(&proxy) {
-            Ok(response) => {
-                let pem = response
-                    .strip_prefix(b"HTTP/1.0 200")
-                    .and_then(|rest| Bundle::from_pem(rest).ok());
-                let status = String::from_utf8_lossy(
-                    response.split(|&b| b == b'\r').next().unwrap_or_default(),
-                );
-                let authority = pem.with_context(|| {
-                    format!("{proxy} gave no fetchfence CA; it answered {status:.80}")
-                })?;
-                return Ok((proxy, authority));
+        let proxy = remote::parse_url(&url)?;
+        match remote::authority(&proxy) {
+            Err(error) if error.is::<io::Error>() && started.elapsed() < remote::PATIENCE => {
+                std::thread::sleep(Duration::from_millis(20))
             }
-            Err(error) if started.elapsed() > PATIENCE => {
-                bail!(
-                    "no proxy answers at {proxy}: {error}; start `fetchfence serve`, or name one with --proxy URL"
-                )
-            }
-            Err(_) => std::thread::sleep(Duration::from_millis(20)),
+            outcome => return Ok((proxy, outcome?)),
         }
     }
-}
-
-#[expect(clippy::disallowed_methods, reason = "a client of the proxy that the user named")]
-fn fetch_authority(proxy: &Target) -> io::Result<Vec<u8>> {
-    let mut stream = TcpStream::connect(proxy.to_string())?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(format!("GET http://{OWN_HOST}/ca.pem HTTP/1.0\r\n\r\n").as_bytes())?;
-    let mut response = Vec::new();
-    stream.take(1 << 20).read_to_end(&mut response)?;
-    Ok(response)
 }
 
 fn install(authority: &Bundle) -> anyhow::Result<()> {

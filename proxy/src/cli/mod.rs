@@ -2,39 +2,54 @@
 
 mod args;
 mod check;
+mod consent;
+mod doctor;
 mod env;
 mod policy;
 mod proxy;
 mod rules;
 mod run;
 mod serve;
+mod suggest;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
-use fetchfence_policy::Inert;
+use clap::{CommandFactory, FromArgMatches};
+use fetchfence_policy::{Inert, SyntaxError};
 
 use self::args::{Cli, Command};
+use crate::options::Given;
+use crate::sources::LoadError;
 
 pub fn main() -> ExitCode {
     // Any other code could be the command's own.
     let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
     let failure = ExitCode::from(if is_run { crate::confine::OWN_FAILURE } else { 2 });
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command,
+    let parsed = Cli::command()
+        .try_get_matches()
+        .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (command, given) = match parsed {
+        Ok((cli, matches)) => (
+            cli.command,
+            matches.subcommand().map(|(_, flags)| Given::on(flags)).unwrap_or_default(),
+        ),
         Err(error) => {
             let _ = error.print();
             return if error.use_stderr() { failure } else { ExitCode::SUCCESS };
         }
     };
     let outcome = match command {
-        Command::Run(args) => run::run(&args),
-        Command::Serve(args) => serve::run(&args),
+        Command::Run(args) => run::run(&args, given),
+        Command::Serve(args) => serve::run(&args, given),
         Command::Env(args) => env::run(&args),
-        Command::Check(args) => check::run(&args),
-        Command::Rules(args) => rules::run(&args),
+        Command::Check(args) => check::run(&args, given),
+        Command::Rules(args) => rules::run(&args, given),
+        Command::Allow(args) => consent::allow(&args, given),
+        Command::Trust(args) => consent::trust(&args, given),
+        Command::Suggest { logs } => suggest::run(&logs),
+        Command::Doctor(args) => doctor::run(&args, given),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "fetchfence", &mut script);
@@ -43,6 +58,15 @@ pub fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         say(format!("{error:#}"));
+        if let Some(LoadError::Syntax(SyntaxError { excerpt: Some(text), line, column, .. })) =
+            error.downcast_ref()
+        {
+            let indent = Inert(text.chars().take(column - 1).collect::<String>())
+                .to_string()
+                .chars()
+                .count();
+            let _ = write!(io::stderr(), "{line:>5} | {}\n      | {:indent$}^\n", Inert(text), "");
+        }
         failure
     })
 }

@@ -1,47 +1,25 @@
-//! From the policy flags to a policy, and the lines that tell the user what it holds.
+//! From the policy flags to a keeper, and the lines that tell the user what the policy holds.
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use fetchfence_policy::{
-    Access, Document, Effect, Network, Policy, Posture, Rule, Scope, Source, Standing,
+    Access, Document, Effect, Fix, Item, Policy, Rule, Scope, Source, Standing,
 };
 
-use super::args::PolicyArgs;
+use super::args::RuleFlags;
 use super::{counted, say};
-use crate::sources::{Places, Project, Sources};
+use crate::keeper::{Held, Keeper, Loaded, Request};
+use crate::options::Given;
 
-impl PolicyArgs {
-    pub(super) fn sources(&self) -> anyhow::Result<Sources> {
-        let places = Places::from_environment();
-        let start = std::env::current_dir().context("cannot tell the current folder")?;
-        Ok(Sources {
-            project: Project::find(start, &places),
-            places,
-            managed_dir: self.managed_dir.clone().unwrap_or(Places::MANAGED.into()),
-            settings: self.settings.clone(),
-            flags: self.flags()?,
-        })
-    }
+/// Held changes that are listed one by one outside `trust` and `rules`.
+const LISTED: usize = 3;
 
-    pub(super) fn load(&self, sources: &Sources, no_inspect: bool) -> anyhow::Result<Policy> {
-        let documents = sources.load()?;
-        let in_project = documents.iter().any(|document| document.source.scope == Scope::Project);
-        let project_trusted = self.trust_project
-            || in_project && sources.project.is_trusted_by_claude(&sources.places);
-        let policy = Policy::merge(
-            &documents,
-            Posture { no_inspect, project_trusted, ..Posture::default() },
-        );
-        if let (true, Some(lock)) = (no_inspect, policy.managed_lock()) {
-            bail!("--no-inspect would widen what managed settings allow, and {lock} forbids that");
-        }
-        Ok(policy)
-    }
-
-    fn flags(&self) -> anyhow::Result<Document> {
+impl RuleFlags {
+    /// `agent` is a preset to add to those of the flags.
+    pub(super) fn keeper(&self, options: Given, agent: Option<&str>) -> anyhow::Result<Keeper> {
         let source = |flag: &str| Source::new(Scope::CommandLine, &format!("--{flag}"));
-        let mut document = Document::new(Source::new(Scope::CommandLine, "flags"));
+        let mut flags = Document::new(Source::new(Scope::CommandLine, "flags"));
         for (effect, patterns) in [
             (Effect::Deny, &self.deny),
             (Effect::Allow(Access::Read), &self.allow),
@@ -52,13 +30,18 @@ impl PolicyArgs {
             for text in patterns {
                 let rule = Rule::parse(effect, text, source.clone())
                     .with_context(|| format!("{source} '{text}'"))?;
-                document.rules.push(Arc::new(rule));
+                flags.rules.push(Arc::new(rule));
             }
         }
-        document.networks.extend(
-            self.allow_net.iter().map(|&range| Network { range, source: source("allow-net") }),
-        );
-        Ok(document)
+        self.allow_net
+            .iter()
+            .for_each(|&range| flags.set(Item::Network(range), source("allow-net")));
+        self.preset
+            .iter()
+            .map(String::as_str)
+            .chain(agent)
+            .for_each(|name| flags.set(Item::Preset(name.into()), source("preset")));
+        Keeper::new(Request { flags, configs: self.config.clone(), options })
     }
 }
 
@@ -66,35 +49,75 @@ pub(super) fn say_warnings(policy: &Policy) {
     policy.warnings().iter().for_each(|warning| say(format!("warning: {warning}")));
 }
 
-/// Says which allows are not in force, and returns a phrase for those that are.
-pub(super) fn introduce(policy: &Policy) -> String {
-    say_warnings(policy);
+pub(super) fn say_held(held: &[Held]) {
+    held.iter().take(LISTED).for_each(|held| {
+        say(format!("held: {} in {}. Fix: {}", held.what, held.place, Fix::Trust))
+    });
+    if held.len() > LISTED {
+        say(format!("held: {} more", held.len() - LISTED));
+    }
+}
+
+/// The lines at a proxy's start-up. `how` ends the one that counts the rules.
+pub(super) fn introduction(loaded: &Loaded, how: &str) -> impl FnOnce() + use<> {
+    let Loaded { policy, presets, held, .. } = loaded;
     let mut groups: Vec<(&Standing, &str, usize)> = Vec::new();
     for listed in policy.rules() {
-        let source = &listed.item.source;
-        let place = if source.line.is_some() { &*source.place } else { "flags" };
+        let place = &*listed.item.source.place;
+        let place = if place.starts_with("--") { "flags" } else { place };
         match groups.iter_mut().find(|group| (group.0, group.1) == (&listed.standing, place)) {
             Some(group) => group.2 += 1,
             None => groups.push((&listed.standing, place, 1)),
         }
     }
+    let mut lines: Vec<_> =
+        policy.warnings().iter().map(|warning| format!("warning: {warning}")).collect();
     let mut active = Vec::new();
     for (standing, place, count) in groups {
         let rules = format!("{} from {place}", counted(count, "rule"));
         match standing {
-            Standing::Active => active.push(rules),
-            other => say(format!("not in force: {rules}: {}", explain(other))),
+            Standing::Active if !place.starts_with("preset ") => active.push(rules),
+            Standing::Active | Standing::Held => {}
+            other => lines.push(format!("not in force: {rules}: {}", explain(other))),
         }
     }
-    if active.is_empty() { "no rules, so nothing is allowed".into() } else { active.join(", ") }
+    active.extend(presets.iter().map(|name| format!("preset {name}")));
+    let none = if policy.is_observing() { "no rules" } else { "no rules, so nothing is allowed" };
+    lines.push(format!(
+        "{}; {how}",
+        if active.is_empty() { none.into() } else { active.join(", ") }
+    ));
+    if policy.is_observing() {
+        lines.push(
+            "--observe: unlisted hosts and uploads PASS, and are logged as would-block".into(),
+        );
+    }
+    if policy.posture().no_inspect {
+        lines.push("--no-inspect: TLS is tunnelled and only names and addresses are judged. Inside it, uploads \
+             to read-only hosts, redirects and a Host header for another site all pass unseen".into());
+    }
+    let held = held.clone();
+    move || {
+        say_held(&held);
+        lines.into_iter().for_each(say);
+    }
 }
 
 pub(super) fn explain(standing: &Standing) -> String {
     match standing {
         Standing::Active => "in force".into(),
-        Standing::Untrusted => {
-            format!("the project is not trusted; {}", fetchfence_policy::Fix::Trust)
-        }
+        Standing::Untrusted => format!("the project is not trusted; run {}", Fix::Trust),
+        Standing::Held => format!("it was added while a proxy ran; run {}", Fix::Trust),
         Standing::Locked(lock) => format!("voided by the lock at {lock}"),
     }
+}
+
+/// What a command that only looks should say about how far its answer can be relied on.
+pub(super) fn caveats(keeper: &Keeper, loaded: &Loaded) -> Vec<String> {
+    let unlearned = |name| {
+        format!("preset {name} has no hosts yet; the first `run` or `serve` with it learns them")
+    };
+    let inside = crate::confine::is_inside()
+        .then(|| "inside `fetchfence run`, its flags and what it holds cannot be seen".to_owned());
+    keeper.unlearned(loaded).into_iter().map(unlearned).chain(inside).collect()
 }

@@ -1,26 +1,19 @@
-//! From the proxy flags to a running fence.
+//! What the proxy flags name: the runtime, the CA, the roots and the log.
 
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Context;
-use fetchfence_certs::{Authority, Bundle, Leaves, Origins};
-use fetchfence_policy::Policy;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use fetchfence_certs::{Authority, Bundle};
 use tokio::runtime::{Builder, Runtime};
 
-use super::args::ProxyArgs;
-use super::say;
-use crate::audit::{Audit, Console, Destination, Log, Metrics, Sharing};
-use crate::egress::Egress;
-use crate::fence::Fence;
-use crate::limits;
+use crate::options::ProxyFlags;
 use crate::sources::{Places, read_named};
 use crate::state::State;
 
-impl ProxyArgs {
+pub(super) const LOG: &str = "audit.jsonl";
+
+impl ProxyFlags {
     pub(super) fn runtime(&self) -> anyhow::Result<Runtime> {
         let default = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(2));
         let runtime = match self.threads.map_or_else(default, NonZeroUsize::get) {
@@ -39,59 +32,20 @@ impl ProxyArgs {
         })
     }
 
-    pub(super) fn upstream_roots(&self) -> anyhow::Result<Bundle> {
+    pub(crate) fn upstream_roots(&self) -> anyhow::Result<Bundle> {
         let mut roots = Bundle::default();
         for path in &self.upstream_ca {
-            roots.add(
-                Bundle::from_pem(&read(path)?)
-                    .with_context(|| format!("cannot trust {}", path.display()))?,
-            );
+            let named = Bundle::from_pem(&read(path)?);
+            roots.add(named.with_context(|| format!("cannot trust {}", path.display()))?);
         }
         Ok(roots)
     }
 
     pub(super) fn log_path(&self, places: &Places) -> anyhow::Result<PathBuf> {
-        self.log.clone().map_or_else(|| Ok(State::open(places.state()?)?.path("audit.jsonl")), Ok)
-    }
-
-    /// Must be called on the runtime. `listeners` are all the addresses that we listen on.
-    pub(super) fn start(
-        &self,
-        policy: Policy,
-        authority: Authority,
-        (log, sharing): (&Path, Sharing),
-        listeners: Vec<SocketAddr>,
-        console: Console,
-    ) -> anyhow::Result<Arc<Fence>> {
-        let origins = Origins::new(self.upstream_roots()?)?;
-        let destination = Destination::open(log, sharing)
-            .with_context(|| format!("cannot write the audit log {}", log.display()))?;
-        let metrics = Arc::new(Metrics::new()?);
-        let log = Log::start(destination, metrics.log_failures.clone())?;
-        let audit = Audit::new(policy.posture().mode, log, metrics.clone(), console);
-        let egress = Egress::new(self.dns.clone(), origins, listeners, metrics);
-        Ok(Fence::start(policy, Leaves::new(authority, limits::CACHED_HOSTS)?, egress, audit))
+        self.log.clone().map_or_else(|| Ok(State::open(places.state()?)?.folder().join(LOG)), Ok)
     }
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     read_named(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// A connection takes two descriptors, and the usual soft limit is 1,024. A command that we start
-/// must be started first, so that it keeps the caller's limit.
-pub(super) fn raise_descriptor_limit() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-}
-
-/// The lines at start-up. `how` ends the first.
-pub(super) fn introduce(policy: &Policy, how: &str) {
-    say(format!("{}; {how}", super::policy::introduce(policy)));
-    if policy.posture().no_inspect {
-        say(
-            "--no-inspect: TLS is tunnelled and only names and addresses are judged. Inside it, uploads \
-             to read-only hosts, redirects and a Host header for another site all pass unseen",
-        );
-    }
 }

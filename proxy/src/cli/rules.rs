@@ -7,13 +7,16 @@ use fetchfence_policy::{Access, Inert, Policy, Scope, Source, Standing, Warning}
 use serde::Serialize;
 
 use super::args::RulesArgs;
-use super::{policy, print, print_json};
+use super::{policy, print, print_json, say};
+use crate::keeper::{Held, Loaded};
+use crate::options::Given;
 use crate::sources::Places;
 
 #[derive(Serialize)]
 struct Listing<'a> {
     v: u32,
     rules: Vec<Row<'a>>,
+    held: &'a [Held],
     warnings: &'a [Warning],
 }
 
@@ -32,13 +35,15 @@ struct Row<'a> {
     why: Option<String>,
 }
 
-pub(super) fn run(args: &RulesArgs) -> anyhow::Result<ExitCode> {
-    let sources = args.policy.sources()?;
-    let policy = args.policy.load(&sources, false)?;
-    let rules = rows(&policy, &sources.places);
+pub(super) fn run(args: &RulesArgs, given: Given) -> anyhow::Result<ExitCode> {
+    let mut keeper = args.policy.rules.keeper(given, None)?;
+    let loaded = keeper.view()?;
+    policy::caveats(&keeper, &loaded).into_iter().for_each(say);
+    let Loaded { policy, held, .. } = &loaded;
+    let rules = rows(policy, &keeper.places);
     match args.json {
-        true => print_json(&Listing { v: 1, rules, warnings: policy.warnings() })?,
-        false => print(table(&rules, policy.warnings()))?,
+        true => print_json(&Listing { v: 1, rules, held, warnings: policy.warnings() })?,
+        false => print(table(&rules, held, policy.warnings()))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -57,6 +62,7 @@ fn rows<'a>(policy: &'a Policy, places: &Places) -> Vec<Row<'a>> {
         status: match standing {
             Standing::Active => "active",
             Standing::Untrusted => "untrusted",
+            Standing::Held => "held",
             Standing::Locked(_) => "locked",
         },
         why: (*standing != Standing::Active).then(|| policy::explain(standing)),
@@ -82,7 +88,7 @@ fn rows<'a>(policy: &'a Policy, places: &Places) -> Vec<Row<'a>> {
     rules.chain(networks).collect()
 }
 
-fn table(rows: &[Row], warnings: &[Warning]) -> String {
+fn table(rows: &[Row], held: &[Held], warnings: &[Warning]) -> String {
     let width = rows.iter().map(|row| row.rule.chars().count()).max().unwrap_or(0).min(56);
     let line = |row: &Row| {
         let why = row.why.as_ref().map(|why| format!("  ({why})")).unwrap_or_default();
@@ -97,11 +103,19 @@ fn table(rows: &[Row], warnings: &[Warning]) -> String {
     let (active, idle): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.why.is_none());
     let mut text: String = active.iter().copied().map(line).collect();
     if !active.iter().any(|row| row.access.is_some()) {
-        text += "No rule allows anything. Add \"WebFetch(domain:HOST)\" to permissions.allow in ~/.claude/settings.json.\n";
+        text += "No rule allows anything. Add \"WebFetch(domain:HOST)\" to permissions.allow in \
+ ~/.claude/settings.json, or run `fetchfence allow HOST`.\n";
     }
     if !idle.is_empty() {
         text += "\nNot in force:\n";
         text.extend(idle.into_iter().map(line));
+    }
+    if !held.is_empty() {
+        text += "\nHeld until `fetchfence trust`:\n";
+        text.extend(
+            held.iter()
+                .map(|held| format!("{}\n", Inert(format!("{}  in {}", held.what, held.place)))),
+        );
     }
     if !warnings.is_empty() {
         text += "\nWarnings:\n";

@@ -1,84 +1,75 @@
 //! `fetchfence serve`.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use fetchfence_policy::Policy;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::ServeArgs;
-use super::{env, proxy, say};
+use super::{env, policy, say};
 use crate::audit::{Console, Sharing};
-use crate::entry;
 use crate::fence::Fence;
-use crate::sources::Places;
+use crate::keeper::{Loaded, Role, Watcher};
+use crate::options::Given;
 use crate::state::State;
+use crate::{entry, limits, sys};
 
-pub(super) const LISTEN: SocketAddr =
-    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
+pub(super) const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
 const METRICS: SocketAddr = SocketAddr::new(LISTEN.ip(), 9464);
 
-pub(super) fn run(args: &ServeArgs) -> anyhow::Result<ExitCode> {
-    let sources = args.policy.sources()?;
-    let policy = args.policy.load(&sources, args.proxy.no_inspect)?;
-    proxy::raise_descriptor_limit();
-    let runtime = args.proxy.runtime()?;
-    let fence = runtime.block_on(serve(args, policy, &sources.places))?;
+pub(super) fn run(args: &ServeArgs, given: Given) -> anyhow::Result<ExitCode> {
+    let mut keeper = args.policy.rules.keeper(given, None)?;
+    let first_look = keeper.view()?;
+    limits::tune(&first_look.options.limits);
+    keeper.learn(&first_look)?;
+    let (options, places) = (first_look.into_options(), keeper.places.clone());
+
+    sys::raise_descriptor_limit();
+    let runtime = options.proxy.runtime()?;
+    let (fence, watcher) = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (listener, address) = bind(options.serve.listen.unwrap_or(LISTEN), "--listen")?;
+        let metrics = options.serve.metrics.map_or(Some(METRICS), |given| given.0);
+        let metrics = metrics.map(|address| bind(address, "--metrics")).transpose()?;
+        let authority = options.proxy.authority()?.map_or_else(|| State::open(places.state()?)?.authority(), Ok)?;
+        let log = options.proxy.log_path(&places)?;
+        let listeners = [address].into_iter().chain(metrics.iter().map(|(_, address)| *address)).collect();
+
+        let loaded = keeper.begin(Role::Serve)?;
+        let introduce = policy::introduction(&loaded, &format!("mode {}", loaded.policy.posture().mode.as_str()));
+        let Loaded { policy, held, .. } = loaded;
+        let fence = Fence::start(policy, authority, &options.proxy, (&log, Sharing::Rotated), listeners, Console::start(false)?)?;
+        let watcher = Watcher::start(keeper, fence.clone(), held)?;
+        env::remember_proxy(&places, address);
+        introduce();
+        if !address.ip().is_loopback() && options.serve.allow_client.is_empty() {
+            say("only loopback clients are admitted; name others with --allow-client CIDR");
+        }
+        let ca = format!("http://{}/ca.pem", entry::OWN_HOST);
+        say(format!("to use the proxy and trust its CA: eval \"$(fetchfence env)\", or fetch {ca} through it"));
+        let scraped = metrics.as_ref().map(|(_, address)| format!("; metrics on http://{address}/metrics"));
+        say(format!("listening on {address}{}; log {}", scraped.unwrap_or_default(), log.display()));
+
+        tokio::spawn(entry::serve_proxy(fence.clone(), listener, options.serve.allow_client.clone()));
+        if let Some((listener, _)) = metrics {
+            tokio::spawn(entry::serve_admin(fence.clone(), listener));
+        }
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => tokio::select! {
+                () = fence.drain() => {}
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            },
+        }
+        anyhow::Ok((fence, watcher))
+    })?;
     // Dropping the connections that are left records them.
     drop(runtime);
-    fence.audit.finish().map(|()| ExitCode::SUCCESS).map_err(|lost| anyhow!(lost))
-}
-
-async fn serve(args: &ServeArgs, policy: Policy, places: &Places) -> anyhow::Result<Arc<Fence>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (listener, address) = bind(args.listen.unwrap_or(LISTEN), "--listen")?;
-    let metrics = args.metrics.map_or(Some(METRICS), |given| given.0);
-    let metrics = metrics.map(|address| bind(address, "--metrics")).transpose()?;
-    let authority = match args.proxy.authority()? {
-        Some(authority) => authority,
-        None => State::open(places.state()?)?.authority()?,
-    };
-    let log = args.proxy.log_path(places)?;
-    let listeners =
-        [address].into_iter().chain(metrics.iter().map(|(_, address)| *address)).collect();
-    let fence = args.proxy.start(
-        policy,
-        authority,
-        (&log, Sharing::Rotated),
-        listeners,
-        Console::start(false)?,
-    )?;
-    env::remember_proxy(places, address);
-
-    proxy::introduce(&fence.policy(), &format!("mode {}", fence.policy().posture().mode.as_str()));
-    if !address.ip().is_loopback() && args.allow_client.is_empty() {
-        say("only loopback clients are admitted; name others with --allow-client CIDR");
-    }
-    say(format!(
-        "to use the proxy and trust its CA: eval \"$(fetchfence env)\", or fetch http://{}/ca.pem through it",
-        entry::OWN_HOST
-    ));
-    let scraped =
-        metrics.as_ref().map(|(_, address)| format!("; metrics on http://{address}/metrics"));
-    say(format!("listening on {address}{}; log {}", scraped.unwrap_or_default(), log.display()));
-
-    tokio::spawn(entry::serve_proxy(fence.clone(), listener, args.allow_client.clone()));
-    if let Some((listener, _)) = metrics {
-        tokio::spawn(entry::serve_admin(fence.clone(), listener));
-    }
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => tokio::select! {
-            () = fence.drain() => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        },
-    }
-    Ok(fence)
+    let kept = watcher.finish();
+    fence.audit.finish().map_err(|lost| anyhow!(lost)).and(kept).map(|_| ExitCode::SUCCESS)
 }
 
 fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {

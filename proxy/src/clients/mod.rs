@@ -1,15 +1,21 @@
 //! The variables and files that make common clients use the proxy and trust its CA.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::env;
-use std::path::{Path, PathBuf};
+pub(crate) mod remote;
 
-use fetchfence_certs::Bundle;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use anyhow::Context;
+use fetchfence_certs::{Authority, Bundle};
 use fetchfence_policy::Target;
 use serde::Deserialize;
 
+use crate::options::ProxyFlags;
 use crate::sources::{Places, read_if_present};
-use crate::state::{PRIVATE, PUBLIC};
+use crate::state::{self, PRIVATE, PUBLIC};
 
 const BUNDLE: &str = "bundle.pem";
 const JAVA_STORE: &str = "truststore.jks";
@@ -23,9 +29,21 @@ struct Table {
     append: BTreeMap<String, Vec<String>>,
 }
 
+static TABLE: LazyLock<Table> =
+    LazyLock::new(|| toml::from_str(include_str!("variables.toml")).expect("the table is valid"));
+
+/// Whether a variable is one that we give a value of our own.
+pub(crate) fn is_ours_to_set(variable: &str) -> bool {
+    TABLE
+        .trust
+        .iter()
+        .chain(&TABLE.proxy)
+        .chain(TABLE.set.keys())
+        .any(|name| name.eq_ignore_ascii_case(variable))
+}
+
 /// The set-up for clients that will find its files in `folder`.
 pub(crate) struct Clients {
-    table: Table,
     folder: PathBuf,
 }
 
@@ -37,10 +55,7 @@ pub(crate) struct ClientFile {
 
 impl Clients {
     pub(crate) fn new(folder: PathBuf) -> Self {
-        Self {
-            table: toml::from_str(include_str!("variables.toml")).expect("the table is valid"),
-            folder,
-        }
+        Self { folder }
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -55,7 +70,7 @@ impl Clients {
     pub(crate) fn roots(&self) -> Bundle {
         let mut roots = Bundle::system();
         let named: BTreeSet<PathBuf> =
-            self.table.trust.iter().filter_map(env::var_os).map(Into::into).collect();
+            TABLE.trust.iter().filter_map(env::var_os).map(Into::into).collect();
         let system = fetchfence_certs::SYSTEM_BUNDLES.map(Path::new);
         named
             .iter()
@@ -83,6 +98,25 @@ impl Clients {
         })
     }
 
+    /// Writes the files into a new folder, for a proxy that lasts as long as it does.
+    pub(crate) fn write_files(
+        &self,
+        authority: &Authority,
+        flags: &ProxyFlags,
+        places: &Places,
+    ) -> anyhow::Result<()> {
+        let mut bundle = self.roots();
+        // Tunnelled hosts present their own certificates.
+        bundle.add(flags.upstream_roots()?);
+        bundle.add(Bundle::from_pem(authority.certificate_pem().as_bytes())?);
+        // Package managers drop to another user before they fetch.
+        fs::set_permissions(&self.folder, fs::Permissions::from_mode(0o755))?;
+        self.files(&bundle, places).iter().try_for_each(|file| {
+            state::create(&file.path, &file.content, file.mode)
+                .with_context(|| format!("cannot write {}", file.path.display()))
+        })
+    }
+
     pub(crate) fn variables(&self, proxy: &Target) -> BTreeMap<String, String> {
         let path = |name| self.folder.join(name).display().to_string();
         let url = format!("http://{proxy}");
@@ -97,7 +131,7 @@ impl Clients {
             Some((start, "java_store}")) => format!("{start}{}", path(JAVA_STORE)),
             _ => template.to_owned(),
         };
-        let Table { trust, proxy, set, append } = &self.table;
+        let Table { trust, proxy, set, append } = &*TABLE;
         let mut variables = BTreeMap::new();
         variables.extend(trust.iter().map(|name| (name.clone(), path(BUNDLE))));
         variables.extend(proxy.iter().map(|name| (name.clone(), url.clone())));

@@ -60,6 +60,8 @@ pub(super) enum Report {
 /// Asked on a link of its own and answered with a `bool`: is this connection the proxy's to make?
 #[derive(Serialize, Deserialize)]
 pub(super) struct Question {
+    /// Something inside has listened on this loopback port.
+    pub(super) own_port: bool,
     pub(super) to: SocketAddr,
     pub(super) command: String,
 }

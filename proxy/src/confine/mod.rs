@@ -11,6 +11,9 @@ mod link;
 #[cfg(target_os = "linux")]
 mod outside;
 #[cfg(target_os = "linux")]
+mod tcp_table;
+mod unconfined;
+#[cfg(target_os = "linux")]
 mod users;
 
 use std::collections::BTreeMap;
@@ -24,11 +27,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::elsewhere::Confinement;
 #[cfg(target_os = "linux")]
 pub(crate) use self::outside::Confinement;
+pub(crate) use self::unconfined::unconfined;
 
 /// The exit code for a failure of ours, as `env` and `timeout` have it.
 pub(crate) const OWN_FAILURE: u8 = 125;
-/// Set for the command, so that fetchfence can tell when it is run from inside.
-pub(crate) const MARKER: &str = "FETCHFENCE_CONFINED";
+/// The name of process 1. With our own, `pkill fetchfence` would look like a signal to the group.
+const INIT_NAME: &std::ffi::CStr = c"fence-init";
 /// The proxy, as the command sees it.
 pub(crate) const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
 /// The signals that are passed on to the command.
@@ -46,6 +50,8 @@ pub(crate) struct Plan {
     pub(crate) read_only: Vec<PathBuf>,
     /// Each first file is seen in place of the second.
     pub(crate) stand_ins: Vec<(PathBuf, PathBuf)>,
+    /// Like `stand_ins`, but the command may put another file in its place.
+    pub(crate) replaceable: Vec<(PathBuf, PathBuf)>,
     /// The host's Unix sockets that may be reached.
     pub(crate) sockets: Vec<PathBuf>,
 }
@@ -63,8 +69,13 @@ pub(crate) struct Outcome {
     pub(crate) unpublished: Vec<u16>,
 }
 
+/// Whether this process runs under `fetchfence run`.
+pub(crate) fn is_inside() -> bool {
+    std::fs::read("/proc/1/comm").is_ok_and(|name| name.trim_ascii_end() == INIT_NAME.to_bytes())
+}
+
 /// Says why a command could not be started, and gives the exit code that a shell would.
-pub(crate) fn cannot_start(command: &[OsString], error: &std::io::Error) -> u8 {
+fn cannot_start(command: &[OsString], error: &std::io::Error) -> u8 {
     crate::cli::say(format!("cannot run {}: {error}", command[0].display()));
     if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }
 }
@@ -78,6 +89,10 @@ mod elsewhere {
     impl Confinement {
         pub(crate) fn make(_command: &[std::ffi::OsString]) -> anyhow::Result<Self> {
             anyhow::bail!("confinement needs Linux; --unconfined sets the proxy variables only")
+        }
+
+        pub(crate) fn rehearse(self, _plan: super::Plan) -> anyhow::Result<()> {
+            match self {}
         }
 
         pub(crate) async fn run(

@@ -32,7 +32,7 @@ impl Upstream {
 
 pub(super) async fn dial(route: &Route) -> Result<Upstream, Failure> {
     let context = || format!("cannot connect to {}", route.target());
-    match timeout(limits::CONNECT, race(alternate(route.addresses()))).await {
+    match timeout(limits::tuned().connect, race(alternate(route.addresses()))).await {
         Ok(outcome) => outcome.map_err(|error| FailureKind::Connect.caused_by(context(), &error)),
         Err(_) => Err(FailureKind::ConnectTimeout.because(format!("{}: no answer", context()))),
     }

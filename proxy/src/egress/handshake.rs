@@ -92,7 +92,7 @@ impl Egress {
                 .map_err(|error| FailureKind::OriginTls.caused_by(context(), &error))?,
         };
         let handshake = TlsConnector::from(self.origins.client_config(offer)).connect(name, socket);
-        let Ok(outcome) = tokio::time::timeout(limits::CONNECT, handshake).await else {
+        let Ok(outcome) = tokio::time::timeout(limits::tuned().connect, handshake).await else {
             return Err(FailureKind::ConnectTimeout.because(format!("{}: no answer", context())));
         };
         outcome.map(OriginTls).map_err(|error| {

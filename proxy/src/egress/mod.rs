@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use fetchfence_certs::Origins;
-use fetchfence_policy::{Cleared, Machine, Refusal, Resolved, Route};
+use fetchfence_policy::{Cleared, Machine, Policy, Refusal, Resolved, Route};
 use tokio::time::Instant;
 
 pub(crate) use self::dial::Upstream;
@@ -66,6 +66,15 @@ impl Egress {
         let upstream = dial::dial(route).await?;
         self.metrics.connect_seconds.observe(started.elapsed().as_secs_f64());
         Ok(upstream)
+    }
+
+    pub(crate) fn close_revoked(&self, policy: &Arc<Policy>) {
+        self.pool.retain(|target, address| {
+            policy
+                .clear(target.clone(), None)
+                .and_then(|cleared| self.screen(&cleared, &address.ip().into()))
+                .is_ok()
+        });
     }
 
     /// Closes pooled connections that have gone unused. Never returns.

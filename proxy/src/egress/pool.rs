@@ -13,9 +13,12 @@ use tokio::time::Instant;
 use super::handshake::{Sender, Verified, Wire};
 use crate::{limits, lock};
 
+/// The last part is set for a client that is kept apart.
+type Key = (Target, Wire, Option<u64>);
+
 #[derive(Default)]
 pub(super) struct Pool {
-    origins: Mutex<HashMap<(Target, Wire), Arc<Origin>>>,
+    origins: Mutex<HashMap<Key, Arc<Origin>>>,
 }
 
 #[derive(Default)]
@@ -43,13 +46,24 @@ pub(crate) struct Lease {
 }
 
 impl Pool {
-    pub(super) fn origin(&self, target: &Target, wire: Wire) -> Arc<Origin> {
+    pub(super) fn origin(
+        &self,
+        target: &Target,
+        wire: Wire,
+        partition: Option<u64>,
+    ) -> Arc<Origin> {
         let mut origins = lock(&self.origins);
-        let key = (target.clone(), wire);
+        let key = (target.clone(), wire, partition);
         if origins.len() >= limits::POOL_ORIGINS && !origins.contains_key(&key) {
             return Arc::default();
         }
         origins.entry(key).or_default().clone()
+    }
+
+    pub(super) fn retain(&self, allowed: impl Fn(&Target, SocketAddr) -> bool) {
+        for ((target, ..), origin) in lock(&self.origins).iter() {
+            lock(&origin.kept).retain(|kept| allowed(target, kept.connection.address));
+        }
     }
 
     pub(super) fn drop_unused(&self) {

@@ -29,7 +29,7 @@ impl Egress {
         exchange: &Exchange,
     ) -> Result<(Response<Incoming>, Lease), Failure> {
         assert_eq!(approved.target(), route.target(), "an approval is for one target");
-        let origin = self.pool.origin(route.target(), wire);
+        let origin = self.pool.origin(route.target(), wire, exchange.client().partition());
         let mut may_reuse = true;
         loop {
             let (mut lease, reused) = match may_reuse.then(|| origin.checkout(route)).flatten() {
@@ -95,7 +95,7 @@ async fn patiently<T>(
     let mut response = std::pin::pin!(response);
     loop {
         let moved = exchange.bytes();
-        match tokio::time::timeout(limits::FIRST_BYTE, &mut response).await {
+        match tokio::time::timeout(limits::tuned().first_byte, &mut response).await {
             Ok(response) => return Ok(response),
             Err(_) if exchange.bytes() != moved => {}
             Err(_) => {

@@ -82,8 +82,8 @@ impl Capture {
     pub(crate) fn carry(&self, caller: Caller, tcp: TcpStream, to: SocketAddr) {
         let Some(target) = self.target(&caller.fence.policy(), to) else { return };
         let Caller { fence, client, .. } = caller.clone();
+        let exchange = caller.begin(Subject::connection(target.clone()));
         super::spawn_connection(&fence, client, async move {
-            let exchange = caller.begin(Subject::connection(target.clone()));
             match Box::pin(passage::open(caller, target, &exchange)).await {
                 Ok(opened) => {
                     drop(exchange);

@@ -1,7 +1,8 @@
 //! One client connection, as the log names it and as others can end it.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
 
@@ -10,6 +11,7 @@ pub(crate) struct Client {
     name: Box<str>,
     command: Option<Box<str>>,
     hang_up: Notify,
+    apart: OnceLock<u64>,
 }
 
 impl Client {
@@ -21,7 +23,7 @@ impl Client {
             SocketAddr::new(ip, peer.port()).to_string()
         }
         .into();
-        Arc::new(Self { ip, name, command, hang_up: Notify::new() })
+        Arc::new(Self { ip, name, command, hang_up: Notify::new(), apart: OnceLock::new() })
     }
 
     pub(crate) fn ip(&self) -> IpAddr {
@@ -35,6 +37,17 @@ impl Client {
     /// The program that made the connection, where that is known.
     pub(crate) fn command(&self) -> Option<&str> {
         self.command.as_deref()
+    }
+
+    /// From now on its upstream connections are shared with no other client.
+    pub(crate) fn keep_apart(&self) {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        self.apart.get_or_init(|| NEXT.fetch_add(1, Relaxed));
+    }
+
+    /// The part of the pool that is its own, if it is kept apart.
+    pub(crate) fn partition(&self) -> Option<u64> {
+        self.apart.get().copied()
     }
 
     pub(crate) fn hang_up(&self) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fetchfence_policy::{Passage, Target};
 use tokio::time::timeout;
 
+use super::Entry;
 use crate::audit::Exchange;
 use crate::egress::Upstream;
 use crate::inspect::{self, Caller, Site};
@@ -27,7 +28,9 @@ pub(crate) async fn open(
     let fence = caller.fence.clone();
     fence.audit.check_recording()?;
     let cleared = fence.policy().clear(target, None)?;
-    exchange.allowed_by(cleared.rule());
+    let cleared =
+        if caller.entry == Entry::Capture { cleared.under_any_loopback_name() } else { cleared };
+    exchange.allowed_by(cleared.warrant(), Some(cleared.passage()));
     let route = fence.egress.route(&cleared).await?;
     let tunnel = match cleared.passage() {
         // The origin hears nothing, not even a handshake, until a request has been approved.
@@ -64,7 +67,7 @@ pub(crate) async fn carry(Opened { site, tunnel }: Opened, mut socket: Socket) {
     };
     match (tunnel, opening) {
         (Some((upstream, exchange)), None | Some(Opening::Tls)) => {
-            drop(site);
+            site.into_tunnel();
             relay::tunnel(&mut socket, &mut upstream.into_tcp(), &cleared, &exchange).await;
         }
         (tunnel, opening) => {

@@ -3,18 +3,18 @@
 #![allow(clippy::disallowed_methods, reason = "a client of the proxy")]
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use fetchfence_certs::{Authority, Bundle, Leaves, Lifetime, Origins};
-use fetchfence_policy::{Access, Document, Effect, Mode, Policy, Posture, Rule, Scope, Source};
+use clap::Parser;
+use fetchfence_certs::{Authority, Lifetime};
+use fetchfence_policy::{Access, Document, Effect, Policy, Posture, Rule, Scope, Source};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::audit::{Audit, Console, Destination, Log, Metrics, Sharing};
-use crate::egress::Egress;
+use crate::audit::{Console, Sharing};
 use crate::fence::Fence;
 use crate::limits;
+use crate::options::Options;
 
 /// A client's connection to a proxy that tunnels to 127.0.0.1, and an origin there.
 async fn start() -> (TcpStream, TcpListener, SocketAddr) {
@@ -23,22 +23,15 @@ async fn start() -> (TcpStream, TcpListener, SocketAddr) {
     flags
         .rules
         .push(Rule::parse(Effect::Allow(Access::Tunnel), "127.0.0.1", source).unwrap().into());
-    let metrics = Arc::new(Metrics::new().unwrap());
-    let log = Log::start(
-        Destination::open("/dev/null".as_ref(), Sharing::Pinned).unwrap(),
-        metrics.log_failures.clone(),
-    );
     let fence = Fence::start(
         Policy::merge(&[flags], Posture::default()),
-        Leaves::new(Authority::generate(Lifetime::days(1)).unwrap(), 1).unwrap(),
-        Egress::new(
-            Vec::new(),
-            Origins::new(Bundle::default()).unwrap(),
-            Vec::new(),
-            metrics.clone(),
-        ),
-        Audit::new(Mode::Enforce, log.unwrap(), metrics, Console::start(false).unwrap()),
-    );
+        Authority::generate(Lifetime::days(1)).unwrap(),
+        &Options::parse_from([""; 0]).proxy,
+        ("/dev/null".as_ref(), Sharing::Pinned),
+        Vec::new(),
+        Console::silent(),
+    )
+    .unwrap();
     let [proxy, origin] = [(); 2].map(|()| super::bind(([127, 0, 0, 1], 0).into()).unwrap());
     let client = TcpStream::connect(proxy.local_addr().unwrap()).await.unwrap();
     tokio::spawn(super::serve_proxy(fence, proxy, Vec::new()));
@@ -77,7 +70,7 @@ async fn ten_minutes_to_the_first_byte_is_fine() {
 
 #[tokio::test]
 async fn an_origin_that_never_answers_gives_504() {
-    assert!(answer_after(limits::FIRST_BYTE * 2).await.starts_with("HTTP/1.1 504"));
+    assert!(answer_after(limits::tuned().first_byte * 2).await.starts_with("HTTP/1.1 504"));
 }
 
 #[tokio::test]
@@ -87,11 +80,11 @@ async fn traffic_one_way_keeps_a_tunnel_alive_and_none_ends_it() {
     let (mut upstream, _) = origin.accept().await.unwrap();
     read(&mut client).await;
     for _ in 0..5 {
-        pass(limits::IDLE / 2).await;
+        pass(limits::tuned().idle / 2).await;
         upstream.write_all(b"tick").await.unwrap();
         assert_eq!(read(&mut client).await, "tick");
     }
-    pass(limits::IDLE * 2).await;
+    pass(limits::tuned().idle * 2).await;
     assert_eq!(read(&mut client).await, "");
 }
 

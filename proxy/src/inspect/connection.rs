@@ -28,9 +28,8 @@ pub(crate) async fn connection(site: Site, socket: Socket, opening: Opening) {
             Err(stop) => Err(stop),
         },
     };
-    // Even a connection that carried nothing has caused a look-up, which the log must show.
-    if outcome.is_err() || site.requests() == 0 {
-        site.record(outcome.err());
+    if let Err(stop) = outcome {
+        site.record(Some(stop));
     }
 }
 

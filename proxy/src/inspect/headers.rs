@@ -1,7 +1,7 @@
 //! Heads on their way through. Names must agree with the connection, and what belongs to one hop
 //! stays on it. Everything else passes as it came.
 
-use fetchfence_policy::{Reason, Refusal, Target};
+use fetchfence_policy::{Cleared, Reason, Refusal, Target};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Uri, Version, request, response};
 
@@ -13,7 +13,8 @@ pub(super) fn malformed(detail: &str) -> Stop {
     Stop::Malformed(Refusal::advising(Reason::NotHttp, detail, "send a well-formed proxy request"))
 }
 
-pub(super) fn check(head: &request::Parts, target: &Target) -> Result<(), Stop> {
+pub(super) fn check(head: &request::Parts, cleared: &Cleared) -> Result<(), Stop> {
+    let target = cleared.target();
     if head.method == Method::CONNECT {
         let advice = "connect to the final host directly, or give this one a --tunnel rule";
         return Err(Refusal::advising(
@@ -24,7 +25,7 @@ pub(super) fn check(head: &request::Parts, target: &Target) -> Result<(), Stop> 
         .into());
     }
     if let Some(authority) =
-        head.uri.authority().filter(|authority| !target.is_named_by(authority.as_str()))
+        head.uri.authority().filter(|authority| !cleared.is_named_by(authority.as_str()))
     {
         return Err(
             Refusal::name_mismatch(target, "the request's authority", authority.as_str()).into()
@@ -32,7 +33,7 @@ pub(super) fn check(head: &request::Parts, target: &Target) -> Result<(), Stop> 
     }
     let mut hosts = head.headers.get_all(header::HOST).iter();
     if let Some(host) = hosts.next().map(|host| host.to_str().unwrap_or_default())
-        && !target.is_named_by(host)
+        && !cleared.is_named_by(host)
     {
         return Err(Refusal::name_mismatch(target, "the Host header", host).into());
     }
@@ -95,6 +96,16 @@ pub(super) fn names_websocket(headers: &HeaderMap) -> bool {
 
 pub(super) fn expects_continue(headers: &HeaderMap) -> bool {
     lists(headers, &header::EXPECT, "100-continue")
+}
+
+/// NTLM and Negotiate sign a connection in, and not a request.
+pub(super) fn signs_connection_in(headers: &HeaderMap) -> bool {
+    let scheme = headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.as_bytes().split(|&b| b == b' ').next());
+    scheme.is_some_and(|scheme| {
+        scheme.eq_ignore_ascii_case(b"ntlm") || scheme.eq_ignore_ascii_case(b"negotiate")
+    })
 }
 
 fn strip_hop(headers: &mut HeaderMap, websocket: bool) {

@@ -2,9 +2,10 @@
 //! name and by address. So it cannot be led around the proxy either.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use fetchfence_policy::{Action, Cleared, Hop, Reason, Refusal, Target};
+use fetchfence_policy::{Action, Approval, Cleared, Hop, Reason, Refusal, Target, Warrant};
 use http::Response;
 use http::header::LOCATION;
 use hyper::body::Incoming;
@@ -12,7 +13,7 @@ use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use super::{Caller, Reply, reply};
-use crate::audit::Subject;
+use crate::audit::{Exchange, Subject};
 use crate::entry::Client;
 use crate::limits;
 use crate::stop::{Failure, Stop};
@@ -66,14 +67,10 @@ pub(super) async fn judge(
 ) -> Result<Option<Response<Reply>>, Failure> {
     let from = Hop { target: cleared.target().clone(), action: action.clone() };
     let refuse = |to: Option<Hop>, refusal: Refusal| {
-        let (target, action) = to.map(|to| (to.target, to.action)).unzip();
-        let exchange = caller.begin(Subject {
-            target,
-            action,
-            redirected_from: Some(from.brief()),
-            aside: None,
-        });
-        Some(reply::stopped(&exchange, &Refusal { reason: Reason::Redirect, ..refusal }.into()))
+        Some(reply::stopped(
+            &begin(caller, &from, to),
+            &Refusal { reason: Reason::Redirect, ..refusal }.into(),
+        ))
     };
     let mut passed = Vec::new();
     for location in response.headers().get_all(LOCATION) {
@@ -101,10 +98,22 @@ pub(super) async fn judge(
 
 async fn check(caller: &Caller, from: &Hop, to: &Hop) -> Result<(), Stop> {
     let cleared = caller.fence.policy().clear(to.target.clone(), Some(&to.action))?;
-    cleared.approve(&to.action)?;
+    let approval = cleared.approve(&to.action)?;
     // The target that answered has just been screened.
     if to.target != from.target {
         caller.fence.egress.route(&cleared).await?;
     }
+    if let Approval::Granted(approved) = approval
+        && let Warrant::Observed(refusal) = approved.warrant().clone()
+    {
+        let refusal = Box::new(Refusal { reason: Reason::Redirect, ..*refusal });
+        begin(caller, from, Some(to.clone())).allowed_by(Warrant::Observed(refusal), None);
+    }
     Ok(())
+}
+
+/// The record of a redirect that is, or would be, refused.
+fn begin(caller: &Caller, from: &Hop, to: Option<Hop>) -> Arc<Exchange> {
+    let (target, action) = to.map(|to| (to.target, to.action)).unzip();
+    caller.begin(Subject { target, action, redirected_from: Some(from.brief()), aside: None })
 }

@@ -125,15 +125,15 @@ async fn forward(
         Some(site) => site.clear(action)?,
         None => Arc::new(fence.policy().clear(target.clone(), Some(action))?),
     };
-    headers::check(&head, &target)?;
+    headers::check(&head, &cleared)?;
     let (approved, held) = match cleared.approve(action)? {
-        Approval::Granted(approved) => (approved, None),
+        Approval::Granted(approved) => (approved, body::Held::default()),
         Approval::IfBodyReads(provisional) => {
             let held = Box::pin(body::gather(body, provisional.body_limit())).await?;
-            (provisional.confirm(&head.headers, held.as_deref())?, held)
+            (provisional.confirm(&head.headers, held.whole())?, held)
         }
     };
-    exchange.allowed_by(approved.rule());
+    exchange.allowed_by(approved.warrant().clone(), None);
     let route = match site {
         Some(site) => site.route(&cleared).await?,
         None => fence.egress.route(&cleared).await?,
@@ -145,12 +145,11 @@ async fn forward(
         (false, true) => Wire::PlainHttp2,
         (false, false) => Wire::Plain,
     };
+    if headers::signs_connection_in(&head.headers) {
+        caller.client.keep_apart();
+    }
     let websocket = headers::prepare_request(&mut head, &target);
-    let upload = match (held, body.take()) {
-        (Some(held), _) => Upload::held(held, exchange),
-        (None, Some(body)) if !body.is_end_stream() => Upload::stream(body, exchange),
-        (None, _) => Upload::empty(),
-    };
+    let upload = Upload::new(held, body.take(), exchange);
     let request = Request::from_parts(head, upload);
     let (mut response, lease) =
         fence.egress.send(&approved, &route, wire, request, exchange).await?;

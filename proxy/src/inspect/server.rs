@@ -139,10 +139,15 @@ where
     connection.await
 }
 
-/// The refusal of a head that was too large, if that is why it was unreadable.
+/// The refusal of a request that is HTTP, if that is what could not be read.
 pub(crate) fn unreadable(error: &hyper::Error) -> Option<Refusal> {
-    let detail = "the request's URL or headers are over the limit";
-    error
-        .is_parse_too_large()
-        .then(|| Refusal::advising(Reason::Limit, detail, "send a smaller request head"))
+    if error.is_parse_too_large() {
+        let detail = "the request's URL or headers are over the limit";
+        return Some(Refusal::advising(Reason::Limit, detail, "send a smaller request head"));
+    }
+    // hyper has no other way to ask.
+    (error.to_string() == "invalid URI").then(|| {
+        let advice = "percent-encode <, >, \" and ` in the URL, as curl --data-urlencode does";
+        Refusal::advising(Reason::NotHttp, "the URL holds a character that HTTP forbids", advice)
+    })
 }

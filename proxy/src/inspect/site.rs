@@ -1,7 +1,7 @@
 //! The target of an inspected connection, with the clearance and route that it was opened with.
 //! Both are made again when the policy changes, and the route when it grows old.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use fetchfence_policy::{Action, Cleared, Refusal, Route, Target};
@@ -17,6 +17,8 @@ pub(crate) struct Site {
     pub(super) target: Target,
     current: Mutex<Current>,
     requests: AtomicU64,
+    /// Whether the connection itself has a record.
+    recorded: AtomicBool,
 }
 
 struct Current {
@@ -29,7 +31,13 @@ impl Site {
     pub(crate) fn new(caller: Caller, cleared: Cleared, route: Route) -> Self {
         let target = cleared.target().clone();
         let current = Current { cleared: Arc::new(cleared), route, routed: Instant::now() };
-        Self { caller, target, current: Mutex::new(current), requests: AtomicU64::new(0) }
+        Self {
+            caller,
+            target,
+            current: Mutex::new(current),
+            requests: AtomicU64::new(0),
+            recorded: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn cleared(&self) -> Arc<Cleared> {
@@ -38,9 +46,15 @@ impl Site {
 
     /// Records the connection itself, for when no request inside it tells the story.
     pub(crate) fn record(&self, stop: Option<Stop>) {
+        self.recorded.store(true, Relaxed);
         let exchange = self.caller.begin(Subject::connection(self.target.clone()));
-        exchange.allowed_by(self.cleared().rule());
+        exchange.allowed_by(self.cleared().warrant(), None);
         stop.iter().for_each(|stop| exchange.stopped(stop));
+    }
+
+    /// Ends it as a site, because it has become a tunnel with a record of its own.
+    pub(crate) fn into_tunnel(self) {
+        self.recorded.store(true, Relaxed);
     }
 
     pub(super) fn note_request(&self) {
@@ -55,7 +69,7 @@ impl Site {
         let (policy, cleared) = (self.caller.fence.policy(), self.cleared());
         match Arc::ptr_eq(&policy, cleared.policy()) {
             true => Ok(cleared),
-            false => policy.clear(self.target.clone(), Some(action)).map(Arc::new),
+            false => cleared.again(&policy, action).map(Arc::new),
         }
     }
 
@@ -72,5 +86,14 @@ impl Site {
         *lock(&self.current) =
             Current { cleared: cleared.clone(), route: route.clone(), routed: Instant::now() };
         Ok(route)
+    }
+}
+
+impl Drop for Site {
+    /// Even a connection that carried nothing has caused a look-up, which the log must show.
+    fn drop(&mut self) {
+        if self.requests() == 0 && !self.recorded.load(Relaxed) {
+            self.record(None);
+        }
     }
 }

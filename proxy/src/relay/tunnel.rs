@@ -30,7 +30,9 @@ pub(crate) async fn tunnel(
             Box::pin(read_hello(ahead, &mut from_client, cleared)).await?;
         }
         let count = |bytes| exchange.count(Direction::Up, bytes);
-        match pump(ahead, &mut from_client, &mut to_origin, count).await {
+        let outcome = pump(ahead, &mut from_client, &mut to_origin, count).await;
+        exchange.delivered();
+        match outcome {
             // The origin has stopped listening, but its last words may still be on their way.
             Err(Broken::Sink(_)) => Ok(()),
             outcome => outcome.map_err(Broken::into_stop),

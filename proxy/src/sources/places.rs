@@ -13,6 +13,7 @@ pub(crate) struct Places {
     pub(crate) claude: Option<PathBuf>,
     /// Claude Code's record of the projects that the user has trusted.
     pub(crate) claude_record: Option<PathBuf>,
+    pub(crate) config: Option<PathBuf>,
     state: Option<PathBuf>,
 }
 
@@ -21,6 +22,8 @@ impl Places {
         true => "/Library/Application Support/ClaudeCode",
         false => "/etc/claude-code",
     };
+
+    pub(crate) const MANAGED_CONFIG: &str = "/etc/fetchfence";
 
     pub(crate) fn from_environment() -> Self {
         let variable =
@@ -44,6 +47,7 @@ impl Places {
                 .or(home.as_ref())
                 .map(|folder| folder.join(".claude.json")),
             claude: config_dir.or(in_home(".claude")),
+            config: xdg("XDG_CONFIG_HOME", ".config"),
             state: xdg("XDG_STATE_HOME", ".local/state"),
             home,
         }

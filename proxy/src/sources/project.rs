@@ -1,11 +1,8 @@
 //! The project that we were started in. Its root is found by reading `.git`: running git would
 //! run whatever the repository's own configuration says.
 
-use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-
-use serde::Deserialize;
 
 use super::{Places, read_if_present};
 
@@ -14,43 +11,49 @@ pub(crate) struct Project {
     pub(crate) start: PathBuf,
     /// The repository's root, which for a worktree is the main checkout; outside git, `start`.
     pub(crate) root: PathBuf,
-    /// Whether local settings stand at the root. They do not when that is the home folder.
-    local_at_root: bool,
+    /// The root of the checkout that `start` is in.
+    checkout: PathBuf,
 }
 
 impl Project {
-    pub(crate) fn find(start: PathBuf, places: &Places) -> Self {
-        let checkout = start.ancestors().find(|folder| folder.join(".git").exists());
-        let root =
-            checkout.map_or(start.clone(), |folder| main_checkout(folder).unwrap_or(folder.into()));
-        Self { local_at_root: places.home.as_ref() != Some(&root), start, root }
+    pub(super) const CONFIG: &str = "fetchfence.toml";
+
+    pub(crate) fn find(start: PathBuf) -> Self {
+        let checkout = start
+            .ancestors()
+            .find(|folder| folder.join(".git").exists())
+            .unwrap_or(&start)
+            .to_owned();
+        Self { root: main_checkout(&checkout).unwrap_or(checkout.clone()), checkout, start }
     }
 
-    pub(super) fn settings_files(&self) -> Vec<PathBuf> {
+    /// The name under which it is trusted, here and by Claude Code.
+    pub(crate) fn key(&self) -> String {
+        self.root.to_str().map_or_else(|| format!("{:?}", self.root), Into::into)
+    }
+
+    /// The start folder, and the checkout's root if that is another.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.start].into_iter().chain((self.checkout != self.start).then_some(&self.checkout))
+    }
+
+    pub(crate) fn files(&self, places: &Places) -> Vec<PathBuf> {
         let mut files = vec![
             self.start.join(".claude/settings.json"),
             self.start.join(".claude/settings.local.json"),
         ];
-        files.extend(self.local_at_root.then(|| self.root.join(".claude/settings.local.json")));
+        // Claude Code keeps local settings at the root, unless that is the home folder.
+        if self.root != self.start && places.home.as_ref() != Some(&self.root) {
+            files.push(self.root.join(".claude/settings.local.json"));
+        }
+        files.extend(self.folders().map(|folder| folder.join(Self::CONFIG)));
+        // Started in the home folder, the first is the user's own file.
+        if places.claude.as_ref().and_then(|folder| fs::canonicalize(folder).ok())
+            == Some(self.start.join(".claude"))
+        {
+            files.remove(0);
+        }
         files
-    }
-
-    /// Whether the user accepted Claude Code's trust dialog for this very root.
-    pub(crate) fn is_trusted_by_claude(&self, places: &Places) -> bool {
-        #[derive(Deserialize)]
-        struct Record {
-            projects: HashMap<PathBuf, Entry>,
-        }
-        #[derive(Deserialize)]
-        struct Entry {
-            #[serde(rename = "hasTrustDialogAccepted")]
-            accepted: Option<bool>,
-        }
-        let accepted = || {
-            let bytes = read_if_present(places.claude_record.as_ref()?).ok()??;
-            serde_json::from_slice::<Record>(&bytes).ok()?.projects.get(&self.root)?.accepted
-        };
-        accepted() == Some(true)
     }
 }
 

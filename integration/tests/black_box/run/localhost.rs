@@ -46,7 +46,7 @@ fn one_granted_port_of_the_hosts_works_and_a_missed_one_names_the_flag() {
     }
     let missed =
         world.run(&flags, &format!("curl -sSf {}", other.plain_url("localhost", "/"))).failed();
-    assert_has!(missed, format!("--tunnel localhost:{}", other.port));
+    assert_has!(missed, format!("allow --tunnel localhost:{}", other.port));
     assert_eq!(other.connections(), 0);
 }
 
@@ -79,4 +79,22 @@ fn a_sign_in_that_calls_back_to_a_random_port_works_with_the_flag_that_its_failu
     let mut running = Running::start(&mut world.run_command(&["--publish", "auto"], &server(0)));
     assert_has!(call(running.first_line.parse().unwrap()), "inside");
     running.finish().ok();
+}
+
+#[test]
+fn a_granted_port_works_under_any_loopback_name_and_after_a_look_at_whether_it_is_free() {
+    need_confinement!("python3 -V", "curl -V");
+    let world = World::new();
+    let (place, port) = (format!("localhost:{}", world.origin.port), world.origin.port);
+    let probe = format!("python3 -c 'import socket; socket.create_server((\"\", {port})).close()'");
+    assert_eq!(
+        world
+            .run(&["--allow", &place], &format!("{probe}; curl -sSf http://127.0.0.1:{port}/"))
+            .ok(),
+        "hello\n"
+    );
+    assert_eq!(
+        world.run(&["--tunnel", &place], &format!("curl -sSf https://127.0.0.1:{port}/")).ok(),
+        "hello\n"
+    );
 }

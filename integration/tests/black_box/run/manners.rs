@@ -119,3 +119,18 @@ fn many_connections_at_once_are_each_carried_to_their_own_target() {
         .ok();
     assert_eq!(output, "hello\n".repeat(150));
 }
+
+#[test]
+fn what_a_command_wrote_just_before_it_ended_is_delivered() {
+    need_confinement!("bash --version");
+    let world = World::new();
+    let (server, received) = Tcp::recorder("");
+    for size in [5, 20_000_000] {
+        let script = format!(
+            "exec bash -c 'exec head -c {size} /dev/zero > /dev/tcp/db.test/{}'",
+            server.port
+        );
+        world.run(&["--tunnel", "db.test"], &script).ok();
+        assert_eq!(received.recv_timeout(PATIENCE / 6).unwrap().len(), size);
+    }
+}

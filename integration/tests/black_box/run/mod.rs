@@ -1,17 +1,10 @@
 //! `fetchfence run`.
 
-/// Like `need!`, for a test that confines.
-macro_rules! need_confinement {
-    ($($probe:expr),*) => {
-        need!("unshare -Urnmpf --mount-proc true" $(, $probe)*);
-    };
-}
-
 mod doors;
 mod localhost;
 mod manners;
-mod terminal;
-mod tools;
+pub(crate) mod terminal;
+pub(crate) mod tools;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};

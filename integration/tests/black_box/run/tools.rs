@@ -71,7 +71,7 @@ fn python_urllib_requests_and_httpx() {
     }
 }
 
-fn python_index() -> World {
+pub(crate) fn python_index() -> World {
     let world = World::new();
     world.write("wheel/sample.py", "print('installed')\n");
     world.write(
@@ -120,7 +120,7 @@ fn node_fetch_whether_or_not_it_reads_the_variables() {
     );
 }
 
-fn npm_registry() -> World {
+pub(crate) fn npm_registry() -> World {
     let world = World::new();
     world.write("package/package.json", r#"{"name": "sample", "version": "1.0.0"}"#);
     world.write("project/package.json", r#"{"dependencies": {"sample": "1.0.0"}}"#);
@@ -326,4 +326,39 @@ fn every_variable_is_usable_from_inside_by_any_user_and_inherited_socks_is_repla
         }
     }
     assert_has!(output, "\nYARN_HTTP_PROXY=", "\nYARN_HTTPS_PROXY=", "\ngrpc_proxy=", "\nmode=644");
+}
+
+#[test]
+fn look_ups_that_ask_for_one_family_work() {
+    need_confinement!("getent ahostsv6 localhost");
+    let output = World::new()
+        .run(&["--allow", "docs.test"], "getent ahostsv4 docs.test; getent ahosts localhost")
+        .ok();
+    assert_has!(output, "198.18.0.1", "127.0.0.1", "::1");
+}
+
+#[test]
+fn root_can_rebuild_the_system_bundle_and_names_resolve_after_the_host_replaces_resolv_conf() {
+    need_confinement!("command -v update-ca-certificates");
+    let world = World::new();
+    // The host here is a namespace whose /etc is a scratch copy.
+    let script = "mkdir ../etc; cp -r /etc/ssl /etc/ca-certificates.conf /etc/nsswitch.conf /etc/hosts /etc/alternatives ../etc 2>/dev/null || true
+        touch ../etc/resolv.conf; mount --bind ../etc /etc; mkfifo ../ready ../go
+        { read x < ../ready; echo 'nameserver 127.0.0.53' > /etc/new; mv /etc/new /etc/resolv.conf; echo > ../go; } &
+        fetchfence run --managed-dir ../managed --allow docs.test -- sh -ec '
+            update-ca-certificates > /dev/null; echo > ../ready; read x < ../go
+            until grep -q 127.0.0.1 /etc/resolv.conf; do sleep 0.05; done; getent hosts docs.test'";
+    assert_has!(
+        Ran::of(world.program("unshare").args([
+            "-Urmpf",
+            "--mount-proc",
+            "timeout",
+            "30",
+            "sh",
+            "-ec",
+            script
+        ]))
+        .ok(),
+        "198.18.0.1"
+    );
 }

@@ -44,20 +44,20 @@ pub(super) fn main(
     let link = Arc::new(link);
     let run = || -> anyhow::Result<i32> {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        // Not our own name, or `pkill fetchfence` would look like a signal to the whole group.
-        rustix::thread::set_name(c"fence-init")?;
+        rustix::thread::set_name(super::INIT_NAME)?;
         let mask = Signals::of(&RELAYED).block();
         let Order::Prepare(plan) = link.receive()?.0 else { bail!("no plan arrived") };
 
         let (listener, name_server) = listen().context("cannot set up the network namespace")?;
-        let sockets = UnixSockets::new(&plan.sockets, host_sockets)?;
+        let sockets = Arc::new(UnixSockets::new(&plan.sockets, host_sockets)?);
         mounts::arrange(&plan)?;
         sockets
             .cover_host_datagram_sockets()
             .context("cannot cover the host's datagram sockets")?;
         let (waiting, calls) = command::prepare(command, &plan.variables, mask)?;
         let networks = (sys::network_of(&listener)?, host_network);
-        Supervisor::start(calls, sockets, link.clone(), questions, networks)?;
+        sys::raise_descriptor_limit();
+        Supervisor::start(calls, sockets.clone(), link.clone(), questions, networks)?;
         link.send(&Report::Prepared, &[listener.as_fd(), name_server.as_fd()])?;
         // From here on only the proxy holds them: if it dies, they close.
         drop((listener, name_server));
@@ -66,6 +66,13 @@ pub(super) fn main(
         let child = waiting.start()?;
         let orders = link.clone();
         thread::Builder::new().spawn(move || obey(&orders, child))?;
+        thread::Builder::new().spawn(move || {
+            loop {
+                thread::sleep(limits::UPKEEP);
+                mounts::restore(&plan);
+                sockets.keep_up();
+            }
+        })?;
         reap(&link, child)
     };
     let report = run().map_or_else(|error| Report::Failed(format!("{error:#}")), Report::Ended);
@@ -74,6 +81,8 @@ pub(super) fn main(
 
 fn listen() -> io::Result<(TcpListener, UdpSocket)> {
     sys::raise_loopback(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?)?;
+    // IPv6 may be off.
+    let _ = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).and_then(sys::add_ipv6_address);
     let listener = TcpListener::bind(PROXY)?;
     rustix::net::listen(&listener, limits::BACKLOG as i32)?;
     rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;

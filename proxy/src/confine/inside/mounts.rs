@@ -1,7 +1,9 @@
 //! The command's view of the files. It is the host's, except for what belongs to the fence.
 
 use std::collections::BTreeSet;
+use std::ffi::CString;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -31,12 +33,45 @@ pub(super) fn arrange(plan: &Plan) -> anyhow::Result<()> {
     }
     let hide = || -> std::io::Result<()> {
         mount("fetchfence", &plan.state, "tmpfs", plain, None)?;
+        for (number, (stand_in, path)) in plan.replaceable.iter().enumerate() {
+            // Not every file system can lie under an overlay.
+            overlay(&plan.state.join(number.to_string()), stand_in, path)
+                .or_else(|_| mount_bind(stand_in, path))?;
+        }
         pin_ancestors(&plan.state, plan.read_only.iter().chain([&plan.state]))?;
         Ok(mount("fetchfence", &plan.state, "tmpfs", plain | MountFlags::RDONLY, c"mode=555")?)
     };
     hide().with_context(|| format!("cannot hide {}", plan.state.display()))?;
     // The old working directory would still lead under the new mounts.
     std::env::set_current_dir(&here).with_context(|| format!("cannot enter {}", here.display()))
+}
+
+/// Mounts again the stand-ins whose files the host has replaced, as it does `resolv.conf` when
+/// the network changes. That takes a mount away in every namespace.
+pub(super) fn restore(plan: &Plan) {
+    let identity = |path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+    for (stand_in, path) in
+        plan.stand_ins.iter().filter(|(stand_in, path)| identity(stand_in) != identity(path))
+    {
+        let _ = mount_bind(stand_in, path);
+    }
+}
+
+/// Shows `stand_in` at `path`, in a copy-on-write view of its folder that lasts for this run.
+fn overlay(staging: &Path, stand_in: &Path, path: &Path) -> std::io::Result<()> {
+    let (folder, name) =
+        path.parent().zip(path.file_name()).ok_or(std::io::ErrorKind::InvalidInput)?;
+    let [upper, work] = ["upper", "work"].map(|part| staging.join(part));
+    fs::create_dir_all(&upper).and_then(|()| fs::create_dir(&work))?;
+    fs::set_permissions(&upper, fs::metadata(folder)?.permissions())?;
+    fs::copy(stand_in, upper.join(name))?;
+    let options = format!(
+        "lowerdir={},upperdir={},workdir={},userxattr",
+        folder.display(),
+        upper.display(),
+        work.display()
+    );
+    Ok(mount("fetchfence", folder, "overlay", MountFlags::empty(), &*CString::new(options)?)?)
 }
 
 /// Keeps the folders above `paths` from being renamed, which would free a path for a forgery.

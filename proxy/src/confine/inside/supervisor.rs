@@ -19,11 +19,12 @@ use super::filter::Delivery;
 use super::unix::{Owner, UnixSockets, through_proc};
 use crate::confine::PROXY;
 use crate::confine::link::{Link, Question, Report};
+use crate::confine::tcp_table::is_listening;
 use crate::{limits, lock, sys};
 
 pub(super) struct Supervisor {
     calls: Calls,
-    sockets: UnixSockets,
+    sockets: Arc<UnixSockets>,
     link: Arc<Link>,
     questions: Mutex<Link>,
     own_network: u64,
@@ -43,13 +44,14 @@ enum Answer {
 impl Supervisor {
     pub(super) fn start(
         calls: Calls,
-        sockets: UnixSockets,
+        sockets: Arc<UnixSockets>,
         link: Arc<Link>,
         questions: Link,
         (own_network, host_network): (u64, u64),
     ) -> io::Result<()> {
         let (own_ports, workers, idle) = Default::default();
         let questions = Mutex::new(questions);
+        sys::wake_on_callers_cpu(&calls.listener);
         Arc::new(Self {
             calls,
             sockets,
@@ -124,7 +126,7 @@ impl Supervisor {
             }
             libc::SYS_kill => Ok(Answer::Proceed),
             // A new Unix datagram socket: the host may have bound others since we last looked.
-            _ => self.sockets.cover_host_datagram_sockets().map(|()| Answer::Proceed),
+            _ => self.sockets.note_datagram_socket().map(|()| Answer::Proceed),
         }
     }
 
@@ -167,13 +169,16 @@ impl Supervisor {
     ) -> io::Result<()> {
         let local = to.ip().is_loopback() || to.ip().is_unspecified();
         // Programs call `connect` a second time to learn how the first went.
-        if getpeername(socket).is_ok()
-            || local && to != PROXY && lock(&self.own_ports).contains(&to.port())
-        {
+        if getpeername(socket).is_ok() {
             return sys::connect_raw(socket, address);
         }
-        let command = caller.command();
-        if to != PROXY && !self.ask(&Question { to, command: command.clone() })? {
+        let (command, own_port) =
+            (caller.command(), local && lock(&self.own_ports).contains(&to.port()));
+        // A server inside comes before the host's service on the same port.
+        let ours = to == PROXY
+            || self.ask(&Question { to, command: command.clone(), own_port })?
+                && !(own_port && is_listening(to.port()));
+        if !ours {
             return if local {
                 sys::connect_raw(socket, address)
             } else {

@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, ensure};
 use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, open};
@@ -23,6 +24,8 @@ pub(super) struct UnixSockets {
     /// By device and inode. Each file is held open, so that its number cannot pass to another.
     reachable: Mutex<HashMap<(u64, u64), OwnedFd>>,
     host_table: Mutex<File>,
+    /// Whether anything inside has made a socket that could send a datagram.
+    datagrams_in_use: AtomicBool,
 }
 
 pub(super) enum Owner {
@@ -35,7 +38,11 @@ pub(super) enum Owner {
 
 impl UnixSockets {
     pub(super) fn new(allowed: &[PathBuf], host_table: File) -> anyhow::Result<Self> {
-        let sockets = Self { reachable: Mutex::default(), host_table: Mutex::new(host_table) };
+        let sockets = Self {
+            reachable: Mutex::default(),
+            host_table: Mutex::new(host_table),
+            datagrams_in_use: AtomicBool::new(false),
+        };
         for path in allowed {
             let file = open_path(path)
                 .with_context(|| format!("cannot allow the socket {}", path.display()))?;
@@ -61,11 +68,22 @@ impl UnixSockets {
         // A socket of the wrong type learns whether anyone is there without their noticing.
         // Programs remove a file on which they are refused, so only a dead one may say that.
         Ok(match UnixDatagram::unbound()?.connect(through_proc(file)) {
-            // The host's datagram sockets are covered, so one that answers is the command's.
+            // A datagram socket that is not covered, which `sendto` would reach anyway.
             Ok(()) => Owner::Reachable,
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Owner::Nobody,
             Err(_) => Owner::Host,
         })
+    }
+
+    pub(super) fn note_datagram_socket(&self) -> io::Result<()> {
+        self.datagrams_in_use.store(true, Relaxed);
+        self.cover_host_datagram_sockets()
+    }
+
+    pub(super) fn keep_up(&self) {
+        if self.datagrams_in_use.load(Relaxed) {
+            let _ = self.cover_host_datagram_sockets();
+        }
     }
 
     /// A datagram can be sent to a path without `connect`, so those sockets are mounted over.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use fetchfence_policy::{Fix, Reason, Refusal};
 use tokio::net::TcpStream;
-use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::audit::{Aside, Subject};
 use crate::confine::PROXY;
 use crate::confine::link::Question;
+use crate::confine::tcp_table::is_listening;
 use crate::entry::{self, Capture, Client, Entry};
 use crate::fence::Fence;
 use crate::inspect::Caller;
@@ -24,18 +25,12 @@ const EXPECTED_SOCKETS: [&str; 4] =
 /// Stands for a program that was stopped before it had a port.
 const UNCONNECTED: SocketAddr = SocketAddr::new(PROXY.ip(), 0);
 
-type Announcement = (Option<SocketAddr>, String);
-
-/// Whichever of a connection and its announcement came first.
-enum Early {
-    Announcement(Announcement),
-    Connection(oneshot::Sender<Announcement>),
-}
-
 pub(super) struct Gate {
     fence: Arc<Fence>,
     capture: Capture,
-    early: HashMap<SocketAddr, Early>,
+    /// A connection and its announcement, by its source, until the other of the two has come.
+    unannounced: HashMap<SocketAddr, (TcpStream, Instant)>,
+    unaccepted: HashMap<SocketAddr, (Option<SocketAddr>, String)>,
     /// The command behind each source port that has asked the name server.
     resolvers: HashMap<u16, String>,
     missed_ports: HashSet<u16>,
@@ -43,16 +38,17 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new(fence: Arc<Fence>) -> Self {
-        let (capture, early, resolvers, missed_ports) = Default::default();
-        Self { fence, capture, early, resolvers, missed_ports }
+        let (capture, unannounced, unaccepted, resolvers, missed_ports) = Default::default();
+        Self { fence, capture, unannounced, unaccepted, resolvers, missed_ports }
     }
 
-    pub(super) fn admits(&mut self, Question { to, command }: Question) -> bool {
+    pub(super) fn admits(&mut self, Question { to, command, own_port }: Question) -> bool {
         let admitted = self.capture.admits(&self.caller(UNCONNECTED, Some(command.clone())), to);
         if !admitted
+            && !own_port
             && to.ip().is_loopback()
             && self.missed_ports.insert(to.port())
-            && host_listens_on(to.port())
+            && is_listening(to.port())
         {
             let fix =
                 Fix::Allow(fetchfence_policy::Access::Tunnel, format!("localhost:{}", to.port()));
@@ -66,30 +62,47 @@ impl Gate {
     }
 
     pub(super) fn announced(&mut self, from: SocketAddr, to: Option<SocketAddr>, command: String) {
-        let unclaimed = match self.early.remove(&from) {
-            Some(Early::Connection(waiting)) => waiting.send((to, command)).err(),
-            _ => Some((to, command)),
-        };
-        self.early.extend(unclaimed.map(|announcement| (from, Early::Announcement(announcement))));
+        match self.unannounced.remove(&from) {
+            Some((tcp, _)) => self.serve(tcp, from, to, Some(command)),
+            None => drop(self.unaccepted.insert(from, (to, command))),
+        }
     }
 
     pub(super) fn accepted(&mut self, tcp: TcpStream, from: SocketAddr) {
-        let (waiting, announcement) = oneshot::channel();
-        match self.early.remove(&from) {
-            Some(Early::Announcement(known)) => drop(waiting.send(known)),
-            _ => drop(self.early.insert(from, Early::Connection(waiting))),
+        match self.unaccepted.remove(&from) {
+            Some((to, command)) => self.serve(tcp, from, to, Some(command)),
+            None => drop(self.unannounced.insert(from, (tcp, Instant::now()))),
         }
-        let (fence, capture) = (self.fence.clone(), self.capture.clone());
-        tokio::spawn(async move {
-            // Only TCP Fast Open connects unannounced, and it can only have meant the proxy.
-            let announcement = tokio::time::timeout(limits::ANNOUNCEMENT, announcement).await;
-            let (to, command) = announcement.ok().and_then(Result::ok).unzip();
-            let client = Client::new(from, command.map(Into::into));
-            match to.flatten() {
-                Some(to) => capture.carry(Caller { fence, client, entry: Entry::Capture }, tcp, to),
-                None => entry::serve_front(&fence, client, tcp, true),
-            }
-        });
+    }
+
+    pub(super) fn expects_connections(&self) -> bool {
+        !self.unaccepted.is_empty()
+    }
+
+    /// Serves a connection whose announcement is overdue. Only TCP Fast Open connects without one,
+    /// and it can only have meant the proxy.
+    pub(super) async fn overdue(&mut self) {
+        let oldest = self.unannounced.iter().map(|(from, (_, accepted))| (*accepted, *from)).min();
+        let Some((accepted, from)) = oldest else { return std::future::pending().await };
+        tokio::time::sleep_until(accepted + limits::ANNOUNCEMENT).await;
+        self.unannounced
+            .remove(&from)
+            .into_iter()
+            .for_each(|(tcp, _)| self.serve(tcp, from, None, None));
+    }
+
+    fn serve(
+        &self,
+        tcp: TcpStream,
+        from: SocketAddr,
+        to: Option<SocketAddr>,
+        command: Option<String>,
+    ) {
+        let caller = self.caller(from, command);
+        match to {
+            Some(to) => self.capture.carry(caller, tcp, to),
+            None => entry::serve_front(&self.fence, caller.client, tcp, true),
+        }
     }
 
     pub(super) fn resolving(&mut self, port: u16, command: String) {
@@ -109,6 +122,7 @@ impl Gate {
             reason: Reason::NotAllowed,
             detail: "the socket is the host's".into(),
             rule: None,
+            need: None,
             fix,
         };
         let exchange =
@@ -123,13 +137,4 @@ impl Gate {
             entry: Entry::Capture,
         }
     }
-}
-
-/// From the kernel's tables, since trying the port would be a connection that no rule allowed.
-fn host_listens_on(port: u16) -> bool {
-    let wanted = format!(":{port:04X}");
-    let listens = |line: &str| matches!(line.split_whitespace().collect::<Vec<_>>()[..], [_, local, _, "0A", ..] if local.ends_with(&wanted));
-    ["/proc/net/tcp", "/proc/net/tcp6"]
-        .iter()
-        .any(|table| std::fs::read_to_string(table).is_ok_and(|text| text.lines().any(listens)))
 }

@@ -26,7 +26,7 @@ use super::link::{Link, Order, Report, Watched};
 use super::{Outcome, Plan, Publish, users};
 use crate::fence::Fence;
 use crate::terminal::{self, Relay};
-use crate::{entry, sys};
+use crate::{entry, limits, sys};
 
 const LOST: &str = "the confinement ended unexpectedly";
 
@@ -68,6 +68,15 @@ impl Confinement {
         Ok(Self { init, link, questions })
     }
 
+    /// Sets everything up, and starts nothing.
+    pub(crate) fn rehearse(self, plan: Plan) -> anyhow::Result<()> {
+        self.link.send(&Order::Prepare(plan), &[])?;
+        match self.link.receive().context(LOST)?.0 {
+            Report::Failed(error) => Err(obstacle::explain(&error)),
+            _ => Ok(()),
+        }
+    }
+
     /// Runs the command to its end. `ready` is called once nothing more can keep it from starting.
     pub(crate) async fn run(
         self,
@@ -77,7 +86,7 @@ impl Confinement {
         publish: &[Publish],
         ready: impl FnOnce(),
     ) -> anyhow::Result<Outcome> {
-        let Self { init: _init, link, questions } = self;
+        let Self { init, link, questions } = self;
         let (link, questions) = (Arc::new(Watched::new(link)?), Watched::new(questions)?);
         plan.stand_ins.extend(
             files::stand_ins(scratch, &fence.policy())
@@ -90,12 +99,12 @@ impl Confinement {
             _ => bail!("the confinement spoke out of turn"),
         };
         let mut ports = Ports::open(publish, link.clone(), fence.clone())?;
-        let (mut gate, mut signals) = (Gate::new(fence), Relay::install(&super::RELAYED)?);
+        let (mut gate, mut signals) = (Gate::new(fence.clone()), Relay::install(&super::RELAYED)?);
         ready();
         link.send(&Order::Start, &[])?;
 
         let mut packet = [0; 1500];
-        loop {
+        let status = loop {
             tokio::select! {
                 // Reports first: they say who is behind the connections and queries that follow.
                 biased;
@@ -106,9 +115,7 @@ impl Confinement {
                     Report::SocketRefused { path, command } => gate.socket_refused(path, command),
                     Report::Listening { port, command } => ports.listening(port, &command),
                     Report::Stopped(signal) => terminal::stop_with_command(signal),
-                    Report::Ended(status) => {
-                        return Ok(Outcome { status: ExitStatus::from_raw(status), unpublished: ports.unpublished() });
-                    }
+                    Report::Ended(status) => break ExitStatus::from_raw(status),
                     Report::Failed(error) => bail!(error),
                     Report::Prepared => {}
                 },
@@ -119,8 +126,21 @@ impl Confinement {
                         let _ = name_server.send_to(&answer, from).await;
                     }
                 }
+                () = gate.overdue() => {}
             }
+        };
+        // A program may write and exit at once, trusting the network to deliver.
+        drop(init);
+        while gate.expects_connections() {
+            let Ok((tcp, from)) =
+                tokio::time::timeout(limits::ACCEPT_PAUSE, entry::accept(&listener)).await
+            else {
+                break;
+            };
+            gate.accepted(tcp, from);
         }
+        fence.deliver().await;
+        Ok(Outcome { status, unpublished: ports.unpublished() })
     }
 }
 
