@@ -151,6 +151,7 @@ impl Reader<'_> {
         }
         match (key, options.iter().find(|(name, _)| name == key), value.get_ref()) {
             ("version", _, DeValue::Integer(version)) if version.as_str() == VERSION => Ok(()),
+            ("version", _, DeValue::String(version)) if version == VERSION => Ok(()),
             ("version", ..) => Err((at, format!("this fetchfence reads only version = {VERSION}"))),
             ("allow-net", ..) => each_text(key, value, |text, at| {
                 self.document.set(Item::Network(range(text)?), self.place(at));

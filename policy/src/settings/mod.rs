@@ -50,7 +50,9 @@ pub fn parse(bytes: &[u8], source: Source) -> Result<Document, SyntaxError> {
         let message = "Claude Code rejects a file with comments or trailing commas, and then \
                        applies none of its rules; fetchfence applies them";
         reader.warn(strict.range().start, message.into());
-        syntax(true).map_err(|error| reader.error(error.range().start, error.kind().to_string()))
+        syntax(true).map_err(|error| {
+            reader.error(error.range().start, format!("not valid JSON: {}", error.kind()))
+        })
     })?;
     match parsed.value {
         None => {}
