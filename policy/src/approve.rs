@@ -7,8 +7,9 @@ use http::HeaderMap;
 use crate::action::{Action, Kind};
 use crate::clear::Cleared;
 use crate::host::Target;
+use crate::pattern::Pattern;
 use crate::reads::Protocol;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::{Fix, Reason, Refusal};
 use crate::rule::{Access, Rule};
 
 /// Proof that a request may go out. Only this can be sent.
@@ -103,7 +104,25 @@ impl Cleared {
             ),
             (None, None) => (Reason::NotAllowed, self.unlisted()),
         };
-        self.lacking(need, covers, reason, detail)
+        let mut refusal = self.lacking(need, covers, reason, detail);
+        // Where the user has narrowed this host by path, the fix must not undo that.
+        let narrowed =
+            self.widest(|rule| rule.access() >= Some(need) && rule.pattern.is_narrowed_by_path());
+        if let (Fix::Allow(_, pattern), Some(_)) = (&mut refusal.fix, narrowed) {
+            match (
+                Pattern::exactly(self.target(), action),
+                action.path().strip_suffix("/info/refs"),
+            ) {
+                (Some(_), Some(repository)) => *pattern += &format!("{repository}/**"),
+                (Some(exact), None) => *pattern = exact.to_string(),
+                (None, _) => {
+                    refusal.fix = Fix::Advice(
+                        "send a path that has only one reading, or allow the whole host",
+                    )
+                }
+            }
+        }
+        refusal
     }
 }
 

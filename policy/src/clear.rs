@@ -247,12 +247,16 @@ impl Cleared {
         let waiting = enough.find_map(|Listed { item: rule, standing }| {
             let (reason, why, fix) = match standing {
                 Standing::Active => return None,
-                Standing::Untrusted => {
-                    (Reason::Untrusted, "the project is not trusted".into(), Fix::Trust)
-                }
-                Standing::Held => {
-                    (Reason::Untrusted, "it is a change that is held".into(), Fix::Trust)
-                }
+                Standing::Untrusted => (
+                    Reason::Untrusted,
+                    "the project is not trusted".into(),
+                    Fix::trust(&rule.source),
+                ),
+                Standing::Held => (
+                    Reason::Untrusted,
+                    "it is a change that is held".into(),
+                    Fix::trust(&rule.source),
+                ),
                 Standing::Locked(lock) => {
                     (reason, format!("the lock at {lock} voids it"), fix.clone())
                 }

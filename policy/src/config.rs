@@ -204,7 +204,11 @@ impl Reader<'_> {
                 (self.schema.check)(key, text)
             })?,
         }
-        self.document.set(Item::Option(key.into(), values), self.place(at));
+        // Each entry of a list is held or accepted by itself.
+        let empty = values.is_empty().then(Vec::new);
+        for values in values.into_iter().map(|value| vec![value]).chain(empty) {
+            self.document.set(Item::Option(key.into(), values), self.place(at));
+        }
         Ok(())
     }
 

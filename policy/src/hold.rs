@@ -13,6 +13,10 @@ use crate::rule::{Effect, Rule, Source};
 
 /// The switches for which `true` only widens, and `false` only narrows.
 const WIDENING_SWITCHES: [&str; 4] = ["observe", "no-inspect", "trust-project", "unconfined"];
+/// The lists to which adding only widens, and from which removing only narrows.
+const WIDENING_LISTS: [&str; 4] = ["allow-client", "allow-socket", "publish", "upstream-ca"];
+/// The most dormant grants that are remembered.
+const DORMANT: usize = 10_000;
 /// Pairs of changed rules that are compared, to tell a rule made narrower from a new one.
 const COMPARISONS: usize = 1_000_000;
 
@@ -26,6 +30,9 @@ pub struct Account {
     accepted: BTreeSet<Fact>,
     /// Grants that are present but not accepted, and guards that are accepted but gone.
     held: BTreeSet<Fact>,
+    /// Grants that were held and have left the source. A stash or a branch may bring them back.
+    #[serde(default)]
+    dormant: BTreeSet<Fact>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -69,7 +76,9 @@ impl Fact {
 
     /// Whether removing it can widen.
     fn is_guard(&self) -> bool {
-        matches!(self.split().0, "deny" | "ask" | "lock" | "set") && !self.is_switch("true")
+        matches!(self.split().0, "deny" | "ask" | "lock" | "set")
+            && !self.is_switch("true")
+            && !WIDENING_LISTS.iter().any(|key| self.0.starts_with(&format!("set {key} ")))
     }
 
     fn is_switch(&self, value: &str) -> bool {
@@ -112,13 +121,15 @@ impl Account {
             facts.iter().filter(|_| comparable).filter_map(Fact::rule).collect::<Vec<_>>()
         };
         let (added_rules, removed_rules) = (rules(&added), rules(&removed));
-        let before = std::mem::take(&mut self.held);
+        let (before, dormant) = (std::mem::take(&mut self.held), std::mem::take(&mut self.dormant));
         let stays_held = |fact: &Fact, replacements: &[(Effect, Pattern)]| {
             let replaced = || {
                 fact.rule()
                     .is_some_and(|rule| replacements.iter().any(|other| outdoes(other, &rule)))
             };
-            before.contains(fact) || exposed && (replacements.is_empty() || !replaced())
+            before.contains(fact)
+                || dormant.contains(fact)
+                || exposed && (replacements.is_empty() || !replaced())
         };
 
         let mut changed = false;
@@ -138,12 +149,25 @@ impl Account {
                 changed = true;
             }
         }
+        let gone = before.union(&dormant).filter(|fact| {
+            !present.contains(fact) && !self.accepted.contains(fact) && fact.is_grant()
+        });
+        self.dormant = gone.take(DORMANT).cloned().collect();
         changed || self.held != before
     }
 
-    /// Holds a grant of a source that is seen for the first time.
-    pub fn hold(&mut self, fact: Fact) {
-        self.held.insert(fact);
+    /// Takes over what is known of another source that shares a file with this new one.
+    pub fn inherit(&mut self, other: &Self) {
+        let settled =
+            other.accepted.iter().filter(|fact| !fact.is_guard() || other.held.contains(fact));
+        self.accepted.extend(settled.filter(|fact| !self.held.contains(fact)).cloned());
+        for Change { fact, added } in other.held() {
+            if added {
+                self.accepted.remove(&fact);
+            }
+            self.held.insert(fact);
+        }
+        self.dormant.extend(other.dormant.iter().cloned());
     }
 
     pub fn held(&self) -> impl Iterator<Item = Change> {
@@ -158,6 +182,7 @@ impl Account {
 
     pub fn accept(&mut self, Change { fact, added }: Change) {
         self.held.remove(&fact);
+        self.dormant.remove(&fact);
         let _ = if added { self.accepted.insert(fact) } else { self.accepted.remove(&fact) };
     }
 

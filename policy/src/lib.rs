@@ -35,7 +35,7 @@ pub use document::{Document, Item, Lock, Setting, SyntaxError, Warning};
 pub use hold::{Account, Change, Fact};
 pub use host::{BadHost, Host, Name, Target};
 pub use host_pattern::HostPattern;
-pub use merge::{Listed, McpServer, Mode, Network, Policy, Posture, Standing};
+pub use merge::{Listed, McpServer, Mode, Network, Policy, Posture, Standing, managed_lock};
 pub use pattern::{BadPattern, Pattern};
 pub use redirect::Hop;
 pub use refusal::{Fix, Reason, Refusal};

@@ -9,7 +9,7 @@ use crate::document::{Document, Item, Lock, Warning};
 use crate::host::{Host, Target};
 use crate::index::Index;
 use crate::pattern::Pattern;
-use crate::rule::{Rule, Scope, Source};
+use crate::rule::{Access, Rule, Scope, Source};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -75,10 +75,7 @@ pub struct Policy {
 impl Policy {
     /// Merges documents. Among managed ones, a later value of a lock replaces an earlier one.
     pub fn merge(documents: &[Document], posture: Posture) -> Self {
-        let managed_locks = [Lock::ManagedDomainsOnly, Lock::ManagedRulesOnly, Lock::ManagedOnly];
-        let managed_lock = managed_locks
-            .into_iter()
-            .find_map(|lock| engaged(values(documents, Scope::Managed, lock).last()));
+        let managed_lock = managed_lock(documents);
         let project_lock = project_lock(documents);
         let (mut rules, mut networks, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for document in documents {
@@ -109,7 +106,9 @@ impl Policy {
         let index = Index::new(rules.iter().map(|rule| &rule.item.pattern.host));
         let managed_lock = managed_lock.cloned();
         let mut policy = Self { rules, networks, index, posture, managed_lock, warnings };
-        policy.warnings.extend(policy.shadowed());
+        policy
+            .warnings
+            .extend(policy.shadowed().into_iter().chain(policy.unreadable()).collect::<Vec<_>>());
         policy
     }
 
@@ -149,11 +148,21 @@ impl Policy {
         self.index.candidates(&text).filter(matches).collect()
     }
 
+    /// Warns of each read rule whose methods are never reads.
+    fn unreadable(&self) -> impl Iterator<Item = Warning> {
+        let rules = self.rules.iter().map(|rule| &rule.item);
+        rules.filter(|rule| rule.access() == Some(Access::Read) && !rule.pattern.can_read()).map(
+            |rule| Warning {
+                source: rule.source.clone(),
+                message: format!("{} has no effect: its methods need write access", rule.text),
+            },
+        )
+    }
+
     /// Warns of each allow that a deny or ask cancels whole.
     fn shadowed(&self) -> Vec<Warning> {
         let rules = || self.rules.iter().map(|rule| &rule.item);
-        let blocks: Vec<_> =
-            rules().filter(|r| r.access().is_none() && !r.pattern.is_scoped()).collect();
+        let blocks: Vec<_> = rules().filter(|r| r.access().is_none()).collect();
         let index = Index::new(blocks.iter().map(|rule| &rule.pattern.host));
         if blocks.is_empty() {
             return Vec::new();
@@ -185,6 +194,12 @@ impl Mode {
             Self::Observe => "observe",
         }
     }
+}
+
+/// The lock, if any, that leaves only managed sources able to allow.
+pub fn managed_lock(documents: &[Document]) -> Option<&Source> {
+    let locks = [Lock::ManagedDomainsOnly, Lock::ManagedRulesOnly, Lock::ManagedOnly];
+    locks.into_iter().find_map(|lock| engaged(values(documents, Scope::Managed, lock).last()))
 }
 
 /// The lock, if any, that voids a repository's allows.

@@ -35,6 +35,10 @@ impl PathGlob {
         Ok(Self { text: text.into(), segments })
     }
 
+    pub(crate) fn has_literal(&self) -> bool {
+        self.segments.iter().any(|segment| !segment.contains(&b'*'))
+    }
+
     /// Whether this matches all that `other` does. It may err towards no.
     pub(crate) fn includes(&self, other: &Self) -> bool {
         match self.segments.split_last() {

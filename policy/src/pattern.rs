@@ -6,7 +6,7 @@ use std::str::FromStr;
 use http::Method;
 
 use crate::action::Action;
-use crate::host::{self, BadHost, Host};
+use crate::host::{self, BadHost, Host, Target};
 use crate::host_pattern::HostPattern;
 use crate::path::PathGlob;
 
@@ -45,8 +45,23 @@ impl Pattern {
         !self.methods.is_empty() || self.path.is_some()
     }
 
-    pub fn has_path(&self) -> bool {
-        self.path.is_some()
+    /// Whether it keeps to a part of the host, such as one account's paths.
+    pub fn is_narrowed_by_path(&self) -> bool {
+        self.path.as_ref().is_some_and(|path| path.has_literal())
+    }
+
+    pub(crate) fn can_read(&self) -> bool {
+        let reads = |method: &Method| {
+            matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS | Method::POST)
+        };
+        self.methods.is_empty() || self.methods.iter().any(reads)
+    }
+
+    /// The pattern for exactly this request, if its path has one reading and no star.
+    pub fn exactly(target: &Target, action: &Action) -> Option<Self> {
+        let text = format!("{} {target}{}", action.method(), action.path());
+        let starless = !text.contains('*') && !text.to_ascii_lowercase().contains("%2a");
+        text.parse().ok().filter(|pattern: &Self| starless && pattern.surely_covers(action))
     }
 
     pub(crate) fn names_post(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use crate::host::{BadHost, Target};
-use crate::rule::{Access, Effect, Rule, Source};
+use crate::rule::{Access, Effect, Rule, Scope, Source};
 use crate::text::{ShellWord, excerpt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,8 @@ pub enum Fix {
     AllowNet(IpAddr),
     AllowSocket(String),
     Trust,
+    /// In the folder of the project that holds this file.
+    TrustAt(Arc<str>),
     /// No allow can outweigh this rule.
     Remove(Arc<Rule>),
     /// Only managed settings can allow, because of the lock at this place.
@@ -124,6 +126,13 @@ impl From<BadHost> for Refusal {
 }
 
 impl Fix {
+    pub(crate) fn trust(source: &Source) -> Self {
+        match source.scope == Scope::Project && source.line.is_some() {
+            true => Self::TrustAt(source.place.clone()),
+            false => Self::Trust,
+        }
+    }
+
     /// What stands only because its removal is held goes with `fetchfence trust`.
     pub(crate) fn unless_held(source: &Source, fix: Self) -> Self {
         if source.removal_held { Self::Trust } else { fix }
@@ -146,6 +155,12 @@ impl Display for Fix {
                 write!(f, "start fetchfence run with --allow-socket {}", ShellWord(path))
             }
             Self::Trust => f.write_str("fetchfence trust"),
+            Self::TrustAt(file) => {
+                let folder = file
+                    .rsplit_once('/')
+                    .map_or(".", |(folder, _)| folder.trim_end_matches("/.claude"));
+                write!(f, "cd {}/ && fetchfence trust", ShellWord(folder))
+            }
             Self::Remove(rule) if rule.source.line.is_none() => {
                 write!(f, "start fetchfence without {rule}")
             }

@@ -195,24 +195,17 @@ impl Options {
                 }
             })
         };
-        let (mut given, mut warnings) = (BTreeMap::<&String, Vec<OsString>>::new(), Vec::new());
-        let from_files = in_scope(Scope::User)
-            .chain(in_scope(Scope::CommandLine))
-            .map(|(key, values, _)| (key, values));
-        for (key, values) in
-            from_files.chain(flags.0.iter().map(|(key, values)| (key, values.clone())))
-        {
-            let so_far = given.entry(key).or_default();
-            so_far.retain(|_| definition(key).map(shape) == Some(Shape::List));
-            so_far.extend(values);
-        }
-        for (key, values, source) in in_scope(Scope::Managed) {
-            if given.insert(key, values.clone()).is_some_and(|other| other != values) {
-                warnings.push(Warning {
-                    source: source.clone(),
-                    message: format!("`{key}` is managed, so other values for it are ignored"),
-                });
-            }
+        let from_file = |(key, values, _)| (key, values);
+        let from_files = in_scope(Scope::User).chain(in_scope(Scope::CommandLine)).map(from_file);
+        let mut given =
+            lay_over(from_files.chain(flags.0.iter().map(|(key, values)| (key, values.clone()))));
+        let mut warnings = Vec::new();
+        for (key, values) in lay_over(in_scope(Scope::Managed).map(from_file)) {
+            let overruled = given.insert(key, values.clone()).is_some_and(|other| other != values);
+            let source =
+                in_scope(Scope::Managed).find(|(managed, ..)| overruled && *managed == key);
+            let message = format!("`{key}` is managed, so other values for it are ignored");
+            warnings.extend(source.map(|(.., source)| Warning { source: source.clone(), message }));
         }
 
         let mut words = Vec::new();
@@ -236,6 +229,19 @@ impl Options {
             )),
         }
     }
+}
+
+/// A later value replaces an earlier one, except in a list.
+fn lay_over<'a>(
+    layers: impl Iterator<Item = (&'a String, Vec<OsString>)>,
+) -> BTreeMap<&'a String, Vec<OsString>> {
+    let mut given = BTreeMap::<_, Vec<_>>::new();
+    for (key, values) in layers {
+        let so_far = given.entry(key).or_default();
+        so_far.retain(|_| definition(key).map(shape) == Some(Shape::List));
+        so_far.extend(values);
+    }
+    given
 }
 
 fn definition(key: &str) -> Option<&'static Arg> {

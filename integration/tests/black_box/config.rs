@@ -172,6 +172,7 @@ fn a_push_goes_to_our_organisation_and_nowhere_else() {
             "403"
         );
     }
+    proxy.says(&format!("allow --write 'git.test:{}/git/theirs/repo.git/**'", world.origin.port));
     assert!(
         !world
             .origin

@@ -168,3 +168,26 @@ fn simultaneous_writers_lose_nothing() {
     world.shell("for n in $(seq 12); do fetchfence allow --managed-dir ../managed host$n.test & done; wait").ok();
     assert!((1..=12).all(|n| proxy.get(&format!("host{n}.test"), "/").status == 200));
 }
+
+#[test]
+fn a_broken_file_does_not_hold_up_a_deny_in_the_file_beside_it() {
+    let world = World::new();
+    let proxy = world.serve(&["--allow", "docs.test"]);
+    world.write("project/fetchfence.toml", "[");
+    proxy.says("last good version");
+    world.write(
+        "project/.claude/settings.local.json",
+        r#"{"permissions": {"deny": ["WebFetch(domain:docs.test)"]}}"#,
+    );
+    settles_at(&proxy, 2);
+    assert_eq!(proxy.get("docs.test", "/").outcome(), "denied");
+}
+
+#[test]
+fn a_lock_that_arrives_later_ends_observing() {
+    let world = World::new();
+    let proxy = world.serve(&["--observe", "--allow", "docs.test"]);
+    world.write("managed/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true}"#);
+    settles_at(&proxy, 0);
+    assert_eq!(proxy.get("docs.test", "/").outcome(), "not-allowed");
+}

@@ -215,3 +215,39 @@ fn version_1_of_the_trust_state_opens() {
         .map(|url| world.verdict(&[url]));
     assert_eq!(verdicts, ["untrusted", "denied", "allow", "allow"]);
 }
+
+#[test]
+fn what_is_held_or_accepted_is_so_from_another_folder_and_by_another_path() {
+    need_confinement!("curl -V");
+    let world = World::new();
+    world.write("project/.git/HEAD", "");
+    world.write("project/sub/file", "");
+    world.write("project/fetchfence.toml", "allow = ['*.docs.test']\ndeny = ['no.docs.test']");
+    world.write("project/ci.toml", "");
+    world.trust();
+    run(
+        &world,
+        &["--config", "ci.toml"],
+        "sed -i /deny/d fetchfence.toml; echo 'allow = [\"evil.test\"]' > ci.toml",
+    );
+    let mut from_below = world.run_command(
+        &["--config", "../ci.toml"],
+        &script(&world, "fetch ok.docs.test no.docs.test evil.test"),
+    );
+    assert_eq!(Ran::of(from_below.current_dir(world.path("project/sub"))).ok(), "yes no no ");
+    assert_has!(
+        Ran::of(world.fetchfence("trust", &[]).current_dir(world.path("home"))).failed(),
+        "held in another project: cd "
+    );
+}
+
+#[test]
+fn a_held_allow_that_leaves_the_file_and_comes_back_is_still_held() {
+    need_confinement!("curl -V");
+    let world = World::new();
+    run(&world, &[], "allow evil.test ~/.claude/settings.json");
+    world.shell("mv ~/.claude/settings.json stashed").ok();
+    run(&world, &[], "true");
+    world.shell("mv stashed ~/.claude/settings.json").ok();
+    assert_eq!(run(&world, &[], "fetch evil.test"), "no ");
+}

@@ -20,6 +20,7 @@ fn narrowing_is_never_held() {
         ("allow-write a.test/x/**", "allow-write a.test/x/*/y"),
         ("allow-write localhost:80", "allow localhost:80"),
         ("ask a.test", "deny *.test"),
+        ("set allow-socket [\"/s\"]", "deny x"),
         ("set observe [\"true\"]", "set observe [\"false\"]"),
         ("unlock managed-only", "lock managed-only"),
     ] {

@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use fetchfence_policy::{Access, Effect, Fact, Inert, Item, Rule, Scope, Source, config};
+use fetchfence_policy::{
+    Access, Effect, Fact, Inert, Item, Rule, Scope, ShellWord, Source, config,
+};
 
 use super::args::{AllowArgs, RuleFlags, TrustArgs};
 use super::{counted, print, say};
@@ -52,10 +54,19 @@ pub(super) fn allow(args: &AllowArgs, given: Given) -> anyhow::Result<ExitCode> 
 pub(super) fn trust(args: &TrustArgs, given: Given) -> anyhow::Result<ExitCode> {
     refuse_inside("trust")?;
     let mut keeper = args.policy.rules.keeper(given, None)?;
-    let loaded = keeper.view_all()?;
+    let loaded = keeper.view()?;
     let untrusted = loaded.untrusted();
+    let elsewhere = keeper.held_elsewhere(&loaded.project);
+    for root in &elsewhere {
+        let folder = root.to_string_lossy();
+        print(format!(
+            "Changes are held in another project: cd {} && fetchfence trust\n",
+            Inert(ShellWord(&folder))
+        ))?;
+    }
     if untrusted.is_empty() && loaded.held.is_empty() {
-        return print("Nothing is waiting.\n").map(|()| ExitCode::SUCCESS);
+        return print("Nothing is waiting here.\n")
+            .map(|()| ExitCode::from(u8::from(!elsewhere.is_empty())));
     }
     print(describe(&loaded, &untrusted, &loaded.held))?;
     if !args.yes && !io::stdin().is_terminal() {

@@ -12,8 +12,10 @@ use crate::sources::Places;
 
 pub(super) fn run(args: &DoctorArgs, given: Given) -> anyhow::Result<ExitCode> {
     let mut keeper = args.policy.rules.keeper(given, None)?;
-    let loaded = keeper.view()?;
-    let findings = doctor::examine(&loaded, &keeper.places, args.proxy.as_deref());
+    let findings = match keeper.view() {
+        Ok(loaded) => doctor::examine(&loaded, &keeper.places, args.proxy.as_deref()),
+        Err(error) => vec![doctor::unloadable(&error, &keeper.places)],
+    };
     let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
     if args.json {
         print_json(&serde_json::json!({"v": 1, "problems": problems, "findings": findings}))?;

@@ -99,14 +99,10 @@ impl Suggestion {
     }
 
     fn allow_exactly(&mut self, access: Access, target: &Target, action: &Action) {
-        let text = format!("{} {target}{}", action.method(), action.path());
-        let has_star = text.contains('*') || text.to_ascii_lowercase().contains("%2a");
-        let exact = text.parse().is_ok_and(|pattern: Pattern| {
-            pattern.covers(&target.host, Some(target.port), Some(action))
-        });
-        if exact && !has_star {
-            self.allow(access, text);
+        if let Some(pattern) = Pattern::exactly(target, action) {
+            self.allow(access, pattern.to_string());
         } else {
+            let text = format!("{} {target}{}", action.method(), action.path());
             let wider = format!("{} {target}", action.method());
             self.remarks.insert(format!("No rule can name the path of {text} exactly. allow-write = [\"{wider}\"] would allow every path"));
         }

@@ -80,13 +80,17 @@ fn running_proxy(named: Option<&str>) -> Vec<Finding> {
     vec![Finding::new(Level::Ok, "proxy", format!("fetchfence answers at {proxy}"), ""), trust]
 }
 
-fn exceptions() -> impl Iterator<Item = Finding> {
+/// The first entry of a `NO_PROXY` list that is not loopback.
+pub(super) fn wider_exception(list: &str) -> Option<&str> {
     let is_local = |entry: &str| {
-        matches!(entry.trim(), "" | "::1" | "[::1]" | "127.0.0.1")
-            || Host::parse(entry.trim()).is_ok_and(|host| host.is_localhost())
+        matches!(entry, "" | "::1") || Host::parse(entry).is_ok_and(|host| host.is_loopback())
     };
+    list.split(',').map(str::trim).find(|entry| !is_local(entry))
+}
+
+fn exceptions() -> impl Iterator<Item = Finding> {
     ["NO_PROXY", "no_proxy"].into_iter().filter_map(move |name| {
-        let wider = env::var(name).ok()?.split(',').find(|entry| !is_local(entry))?.to_owned();
+        let wider = wider_exception(&env::var(name).ok()?)?.to_owned();
         let fix = format!("export {name}=localhost,127.0.0.1,::1, or use `fetchfence run`");
         Some(Finding::new(
             Level::Problem,

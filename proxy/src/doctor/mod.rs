@@ -13,7 +13,7 @@ use fetchfence_policy::Source;
 use serde::{Deserialize, Serialize};
 
 use crate::keeper::Loaded;
-use crate::sources::{Places, Project};
+use crate::sources::{LoadError, Places, Project};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -53,6 +53,24 @@ pub(crate) fn examine(loaded: &Loaded, places: &Places, proxy: Option<&str>) -> 
     findings.extend(rules::examine(loaded, places));
     findings.sort_by_key(|finding| finding.level);
     findings
+}
+
+/// The one finding when the policy cannot be read at all.
+pub(crate) fn unloadable(error: &anyhow::Error, places: &Places) -> Finding {
+    let problem = |message: String| {
+        Finding::new(
+            Level::Problem,
+            "broken-file",
+            message,
+            "correct the file; nothing starts until then",
+        )
+    };
+    match error.downcast_ref() {
+        Some(LoadError::Syntax(error)) => {
+            problem(error.message.clone()).at(places.expand(&error.place), Some(error.line))
+        }
+        _ => problem(format!("{error:#}")),
+    }
 }
 
 impl Finding {

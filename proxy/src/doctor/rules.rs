@@ -89,15 +89,17 @@ fn too_wide(rule: &Rule) -> Option<Finding> {
             || name.ends_with(&format!(".{open}"))
             || !tail.is_empty() && open.ends_with(&format!(".{tail}"))
     };
-    (access > Access::Read && !rule.pattern.has_path() && LISTS.open_hosts.iter().any(is_open))
-        .then(|| {
-            let message =
-                format!("{} allows uploads to a host where anyone can receive them", rule.text);
-            Finding::new(
-                Level::Problem,
-                "open-host",
-                message,
-                format!("narrow it by path in your config: allow-write = [\"{host}/YOURS/**\"]"),
-            )
-        })
+    (access > Access::Read
+        && !rule.pattern.is_narrowed_by_path()
+        && LISTS.open_hosts.iter().any(is_open))
+    .then(|| {
+        let message =
+            format!("{} allows uploads to a host where anyone can receive them", rule.text);
+        Finding::new(
+            Level::Problem,
+            "open-host",
+            message,
+            format!("narrow it by path in your config: allow-write = [\"{host}/YOURS/**\"]"),
+        )
+    })
 }

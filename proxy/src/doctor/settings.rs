@@ -1,41 +1,14 @@
 //! Claude Code settings that weaken the fence.
 
-use std::path::{Path, PathBuf};
-
 use fetchfence_policy::Scope;
 use fetchfence_policy::settings::{self, Leaf};
 
 use super::{Finding, LISTS, Level, locate};
 use crate::keeper::Loaded;
-use crate::sources::{Places, Slot, read_if_present};
-
-struct File {
-    path: PathBuf,
-    scope: Scope,
-    leaves: Vec<Leaf>,
-}
+use crate::sources::{Places, SettingsFile};
 
 pub(super) fn examine(loaded: &Loaded, places: &Places) -> Vec<Finding> {
-    let is_claudes = |slot: &&Slot| {
-        matches!(
-            slot,
-            Slot::ManagedSettings(_)
-                | Slot::NamedSettings(_)
-                | Slot::UserSettings(_)
-                | Slot::Project(_)
-        )
-    };
-    let mut files = Vec::new();
-    for slot in loaded.slots.iter().filter(is_claudes) {
-        for path in slot.files(places).unwrap_or_default() {
-            let bytes = read_if_present(&path).ok().flatten().unwrap_or_default();
-            files.push(File {
-                leaves: settings::leaves(&bytes, |_| true),
-                scope: slot.scope(),
-                path,
-            });
-        }
-    }
+    let files = loaded.settings_files(places);
     let mut findings: Vec<_> = files
         .iter()
         .flat_map(|file| {
@@ -45,21 +18,18 @@ pub(super) fn examine(loaded: &Loaded, places: &Places) -> Vec<Finding> {
         })
         .collect();
 
-    let says = |keys: [&'static str; 2]| {
-        files.iter().flat_map(move |file| {
-            file.leaves
-                .iter()
-                .filter(move |leaf| leaf.keys == keys)
-                .map(move |leaf| (file, &*leaf.text))
-        })
+    let says = |keys: &[&str], wanted: &str| {
+        files.iter().any(|file| file.values(keys).any(|value| value == wanted))
     };
     let own = places.claude.as_ref().map(|folder| folder.join("settings.json")).unwrap_or_default();
-    if !says(["permissions", "disableBypassPermissionsMode"]).any(|(_, value)| value == "disable") {
+    if !says(&["permissions", "disableBypassPermissionsMode"], "disable") {
         let message = "bypass mode is not disabled, and in it Claude Code asks about nothing";
         let fix = "set permissions.disableBypassPermissionsMode to \"disable\"";
         findings
             .push(Finding::new(Level::Problem, "bypass-mode", message, fix).at(own.clone(), None));
     }
+    let denies: Vec<_> =
+        files.iter().flat_map(|file| file.read_denies(&loaded.project.start, places)).collect();
     let credentials = LISTS
         .credential_files
         .iter()
@@ -67,8 +37,11 @@ pub(super) fn examine(loaded: &Loaded, places: &Places) -> Vec<Finding> {
     for (entry, path) in credentials.filter(|(_, path)| {
         path.is_file() && rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok()
     }) {
-        if !says(["permissions", "deny"])
-            .any(|(file, rule)| denies_reading(rule, file, &path, loaded, places))
+        if !says(&["permissions", "deny"], "Read")
+            && !denies.iter().any(|(base, glob)| {
+                path.strip_prefix(base)
+                    .is_ok_and(|rest| settings::file_glob_matches(glob, &rest.to_string_lossy()))
+            })
         {
             let spelt = if entry.starts_with("./") { entry.clone() } else { format!("~/{entry}") };
             let fix = format!(
@@ -89,7 +62,7 @@ pub(super) fn examine(loaded: &Loaded, places: &Places) -> Vec<Finding> {
     findings
 }
 
-fn weakness(file: &File, Leaf { keys, text, .. }: &Leaf) -> Option<Finding> {
+fn weakness(file: &SettingsFile, Leaf { keys, text, .. }: &Leaf) -> Option<Finding> {
     let problem =
         |check, message: String, fix: &str| Some(Finding::new(Level::Problem, check, message, fix));
     match (&keys.iter().map(String::as_str).collect::<Vec<_>>()[..], text.as_str()) {
@@ -110,11 +83,12 @@ fn weakness(file: &File, Leaf { keys, text, .. }: &Leaf) -> Option<Finding> {
             )
         }
         (["env", name], _)
-            if file.scope == Scope::Project && crate::clients::is_ours_to_set(name) =>
+            if crate::clients::is_ours_to_set(name)
+                && (file.scope == Scope::Project || overrides_proxy(name, text)) =>
         {
             problem(
                 "project-env",
-                format!("the project sets {name}, which replaces the value that fetchfence gives"),
+                format!("env sets {name}, which replaces the value that fetchfence gives"),
                 "remove it from env",
             )
         }
@@ -147,30 +121,14 @@ fn unrestricted_program(rule: &str) -> Option<&str> {
         .then_some(program)
 }
 
-/// Claude Code's anchors: `//` is the root, `~/` the home, `/` the settings' own place, and
-/// anything else the start folder, at any depth if it has no slash.
-fn denies_reading(rule: &str, file: &File, path: &Path, loaded: &Loaded, places: &Places) -> bool {
-    let Some(glob) = rule.strip_prefix("Read(").and_then(|rest| rest.strip_suffix(')')) else {
-        return rule == "Read";
-    };
-    let own = if file.scope == Scope::Project {
-        Some(&*loaded.project.start)
-    } else {
-        file.path.parent()
-    };
-    let anchors = [
-        ("//", Some(Path::new("/"))),
-        ("~/", places.home.as_deref()),
-        ("/", own),
-        ("./", Some(&loaded.project.start)),
-    ];
-    let anchored = anchors
-        .into_iter()
-        .find_map(|(mark, base)| Some((base?, glob.strip_prefix(mark)?.to_owned())));
-    let (base, glob) = anchored.unwrap_or((
-        &loaded.project.start,
-        if glob.contains('/') { glob.into() } else { format!("**/{glob}") },
-    ));
-    path.strip_prefix(base)
-        .is_ok_and(|rest| settings::file_glob_matches(&glob, &rest.to_string_lossy()))
+/// The user's own settings may well point Claude Code at fetchfence, which is on loopback.
+fn overrides_proxy(name: &str, value: &str) -> bool {
+    match name.to_lowercase().as_str() {
+        "no_proxy" => super::machine::wider_exception(value).is_some(),
+        name => {
+            name.ends_with("proxy")
+                && !crate::clients::remote::parse_url(value)
+                    .is_ok_and(|proxy| proxy.host.is_loopback())
+        }
+    }
 }

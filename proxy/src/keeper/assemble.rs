@@ -1,7 +1,9 @@
 //! From the slots to one policy: our TOML first, since it says which other files to read.
 
-use anyhow::{anyhow, bail};
-use fetchfence_policy::{Document, Hop, Item, Mode, Policy, Posture, Scope, Setting, Standing};
+use anyhow::{anyhow, ensure};
+use fetchfence_policy::{
+    Document, Hop, Item, Mode, Policy, Posture, Scope, Setting, Standing, managed_lock,
+};
 
 use super::{Keeper, Loaded};
 use crate::options::Options;
@@ -11,13 +13,17 @@ use crate::sources::{LoadError, Places, Project, Slot, StoredPath, project_mcp_s
 #[derive(Default)]
 struct Gathered {
     documents: Vec<Document>,
-    broken: Vec<LoadError>,
+    broken: Vec<String>,
     slots: Vec<Slot>,
 }
 
 impl Keeper {
     pub(super) fn assemble(&mut self) -> anyhow::Result<Loaded> {
         let stored = |path: &std::path::PathBuf| StoredPath::new(path);
+        // First, so that a slot seen for the first time can take over what is held in its siblings.
+        if self.running.is_none() {
+            self.take_in_all();
+        }
         let mut found = Gathered::default();
         let configs = [Slot::ManagedConfig].into_iter().chain(self.user_config());
         for slot in configs
@@ -61,23 +67,27 @@ impl Keeper {
         posture.mcp_servers.extend(project_mcp_servers(&project));
         let (presets, models) = self.expand_presets(&mut documents, &mut posture);
         documents.sort_by_key(|document| document.source.scope);
-        let policy = Policy::merge(&documents, posture);
-        for (on, flag) in
-            [(options.proxy.observe, "observe"), (options.proxy.no_inspect, "no-inspect")]
-        {
-            let managed = |setting: &Setting| {
-                setting.source.scope == Scope::Managed
-                    && matches!(&setting.item, Item::Option(key, _) if key == flag)
+        if let Some(lock) = managed_lock(&documents) {
+            let by_manager = |flag: &str| {
+                in_force(&documents).any(|setting| {
+                    setting.source.scope == Scope::Managed
+                        && matches!(&setting.item, Item::Option(key, _) if key == flag)
+                })
             };
-            match policy.managed_lock() {
-                Some(lock) if on && !in_force(&documents).any(managed) => {
-                    bail!(
-                        "--{flag} would widen what managed settings allow, and the lock at {lock} forbids that"
-                    )
-                }
-                _ => {}
+            let loosened =
+                [(options.proxy.observe, "observe"), (options.proxy.no_inspect, "no-inspect")];
+            if let Some((_, flag)) =
+                loosened.into_iter().find(|(on, flag)| *on && !by_manager(flag))
+            {
+                let error = format!(
+                    "--{flag} would widen what managed settings allow, and the lock at {lock} forbids that"
+                );
+                ensure!(self.running.is_some(), error);
+                // A lock that arrives later binds a proxy that is running.
+                (posture.mode, posture.no_inspect) = (Mode::Enforce, false);
             }
         }
+        let policy = Policy::merge(&documents, posture);
         let held = self.held(&project, &presets);
         let untrusted = |document: &&Document| {
             document.source.scope == Scope::Project && !policy.posture().project_trusted
@@ -122,9 +132,17 @@ impl Keeper {
                 self.snapshots.entry(slot.clone()).or_default().broken = true;
             }
             Err(error) if self.running.is_some() && self.snapshots.contains_key(&slot) => {
-                found.broken.push(error)
+                found.broken.push(error.to_string())
             }
             Err(error) => return Err(error),
+        }
+        if !matches!(slot, Slot::ClaudeRecord(_)) {
+            found.broken.extend(
+                self.snapshots
+                    .get(&slot)
+                    .into_iter()
+                    .flat_map(|snapshot| snapshot.content.broken.clone()),
+            );
         }
         let documents =
             self.snapshots.get(&slot).map_or(&[][..], |snapshot| &snapshot.content.documents);

@@ -1,5 +1,7 @@
 //! What only a person may do: accept what is held, trust a project, and add a rule.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Instant;
 use std::{fs, thread};
 
@@ -7,7 +9,7 @@ use anyhow::Context;
 use fetchfence_policy::{Change, Fact, Item, config};
 
 use super::presence::Activity;
-use super::{Held, Keeper, Loaded, Matter};
+use super::{Held, Keeper, Matter};
 use crate::limits;
 use crate::sources::{Project, Slot, read_if_present};
 use crate::state;
@@ -46,11 +48,15 @@ impl Keeper {
         held
     }
 
-    /// Like [`Self::view`], but with what was changed in files that other runs read.
-    pub(crate) fn view_all(&mut self) -> anyhow::Result<Loaded> {
-        self.catch_up()?;
-        self.take_in_all();
-        self.assemble()
+    /// The other projects in which something is held.
+    pub(crate) fn held_elsewhere(&self, project: &Project) -> BTreeSet<PathBuf> {
+        let entries = self.ledger.entries.iter().filter(|entry| {
+            matches!(entry.slot, Slot::Project(_)) && entry.account.held().next().is_some()
+        });
+        entries
+            .map(|entry| Project::find(entry.slot.path()).root)
+            .filter(|root| *root != project.root)
+            .collect()
     }
 
     /// Accepts exactly what the person was shown. With `trust`, the project's allows count from now on.

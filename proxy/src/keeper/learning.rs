@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use fetchfence_policy::{Access, Document, Fact, Scope, Source};
 
+use super::ledger::Learned;
 use super::presence::now;
 use super::{Held, Keeper, Loaded, Matter};
 use crate::cli::say;
@@ -24,7 +25,15 @@ impl Keeper {
     /// that fails leaves what was known.
     pub(crate) fn learn(&mut self, loaded: &Loaded) -> anyhow::Result<()> {
         for (name, probe) in probes(&loaded.presets) {
-            let Knowledge::Due(stamp) = self.knowledge(name, probe) else { continue };
+            let stamp = match self.knowledge(name, probe) {
+                Knowledge::Due(stamp) => stamp,
+                Knowledge::Suspect(_) if !self.ledger.learned.contains_key(name) => {
+                    // So that `fetchfence trust` finds it without being told of the preset.
+                    self.update_learned(name, |_| ())?;
+                    continue;
+                }
+                Knowledge::Suspect(_) | Knowledge::Current => continue,
+            };
             let parent = self
                 .open_state()
                 .ok()
@@ -39,9 +48,7 @@ impl Keeper {
                 &loaded.project,
             );
 
-            let _lock = self.transaction()?;
-            let learned = self.ledger.learned.entry(name.clone()).or_default();
-            match outcome {
+            self.update_learned(name, |learned| match outcome {
                 Ok(hosts) => {
                     let vouched_for =
                         learned.hosts.is_empty() || learned.welcome.take().as_ref() == Some(&stamp);
@@ -56,13 +63,24 @@ impl Keeper {
                     say(format!("warning: preset {name} learned no host: {error:#}"));
                     learned.asked = now();
                 }
-            }
-            self.unsaved = true;
-            if self.state.as_ref().is_some_and(crate::state::State::is_writable) {
-                self.save()?;
-            }
+            })?;
         }
         Ok(())
+    }
+
+    fn update_learned(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut Learned),
+    ) -> anyhow::Result<()> {
+        let _lock = self.transaction()?;
+        change(self.ledger.learned.entry(name.into()).or_default());
+        self.unsaved = true;
+        if self.state.as_ref().is_some_and(crate::state::State::is_writable) {
+            self.save()
+        } else {
+            Ok(())
+        }
     }
 
     /// The package presets in force that have no hosts yet.

@@ -23,7 +23,7 @@ use self::presence::{Activity, Presence};
 use self::take_in::Snapshot;
 pub(crate) use self::watcher::Watcher;
 use crate::options::{Given, Options};
-use crate::sources::{LoadError, Places, Project, Slot, Stamp, read_if_present};
+use crate::sources::{Places, Project, SettingsFile, Slot, Stamp, read_if_present};
 use crate::state::{self, State};
 
 const LEDGER: &str = "trust.json";
@@ -64,7 +64,7 @@ pub(crate) struct Loaded {
     pub(crate) models: Vec<(String, Hop)>,
     pub(crate) held: Vec<Held>,
     /// Files whose last good version is in force.
-    pub(crate) broken: Vec<LoadError>,
+    pub(crate) broken: Vec<String>,
     /// The sources that were read.
     pub(crate) slots: Vec<Slot>,
 }
@@ -88,6 +88,10 @@ enum Matter {
 }
 
 impl Loaded {
+    pub(crate) fn settings_files(&self, places: &Places) -> Vec<SettingsFile> {
+        self.slots.iter().flat_map(|slot| slot.settings_files(places)).collect()
+    }
+
     pub(crate) fn into_options(self) -> Options {
         self.options
     }

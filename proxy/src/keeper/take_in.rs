@@ -1,6 +1,7 @@
 //! Taking in what a slot says now: whether the change is the user's, or one to hold.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use fetchfence_policy::{Account, Change, Fact, Item, Scope};
 
@@ -42,12 +43,15 @@ impl Keeper {
                 && self.running.is_none()
                 && self.ledger.entry(slot).is_none()
                 && slot.is_stream();
-            match slot.read(&self.places, stream) {
+            let last_good =
+                known.filter(|_| self.running.is_some()).map(|snapshot| &snapshot.content);
+            match slot.read(&self.places, last_good, stream) {
                 Ok(content) => {
-                    let facts = Fact::all_in(&content.documents);
+                    let (facts, broken) =
+                        (Fact::all_in(&content.documents), !content.broken.is_empty());
                     self.snapshots.insert(
                         slot.clone(),
-                        Snapshot { stamp: stamp.clone(), content, facts, broken: false, stream },
+                        Snapshot { stamp: stamp.clone(), content, facts, broken, stream },
                     );
                 }
                 Err(error) => {
@@ -112,13 +116,14 @@ impl Keeper {
         // Other content under the same stamp was written through a mapping, which leaves no trace.
         let exposed = entry.suspect || !first && (exposed || entry.stamp == stamp);
         let changed = entry.account.reconcile(&snapshot.facts, exposed);
+        let suspect = snapshot.broken && exposed;
         // Claude Code rewrites its record all the time, so only what it says is worth a save.
         if changed
             || first
-            || entry.suspect
+            || entry.suspect != suspect
             || entry.stamp != stamp && !matches!(slot, Slot::ClaudeRecord(_))
         {
-            (entry.stamp, entry.suspect) = (stamp, false);
+            (entry.stamp, entry.suspect) = (stamp, suspect);
             self.unsaved = true;
         }
     }
@@ -141,26 +146,34 @@ impl Keeper {
     fn first_sight(&self, slot: &Slot) -> Entry {
         let mut files = slot.files(&self.places).unwrap_or_default();
         let mut account = Account::default();
-        if let Slot::Project(_) = slot {
+        // The same file may be known already: by another path, or from another folder of its repository.
+        let real = |files: &[PathBuf]| {
+            files.iter().filter_map(|file| file.canonicalize().ok()).collect::<BTreeSet<_>>()
+        };
+        let root = |slot: &Slot| {
+            matches!(slot, Slot::Project(_)).then(|| Project::find(slot.path()).key())
+        };
+        let (own_files, own_root) = (real(&files), root(slot));
+        for entry in &self.ledger.entries {
+            let shares_file = || {
+                !real(&entry.slot.files(&self.places).unwrap_or_default()).is_disjoint(&own_files)
+            };
+            if own_root.is_some() && root(&entry.slot) == own_root
+                || !own_files.is_empty() && shares_file()
+            {
+                account.inherit(&entry.account);
+            }
+        }
+        if let Some(root) = own_root {
             // A `.claude` folder can be moved into place with old files in it.
-            let folders: Vec<_> = files
-                .iter()
-                .filter(|file| file.exists())
-                .filter_map(|file| file.parent())
-                .filter(|folder| folder.ends_with(".claude"))
-                .map(Into::into)
-                .collect();
-            files.extend::<Vec<_>>(folders);
-            let key = |slot: &Slot| Project::find(slot.path()).key();
-            let root = key(slot);
-            // Folders of one repository share its files, and so what is held in them.
-            let held = self.ledger.entries.iter().filter(|entry| {
-                matches!(entry.slot, Slot::Project(_)) && entry.account.held().next().is_some()
-            });
-            let held = held
-                .filter(|entry| key(&entry.slot) == root)
-                .flat_map(|entry| entry.account.held());
-            held.filter(|change| change.added).for_each(|change| account.hold(change.fact));
+            let folders =
+                files.iter().filter(|file| file.exists()).filter_map(|file| file.parent());
+            files.extend(
+                folders
+                    .filter(|folder| folder.ends_with(".claude"))
+                    .map(Into::into)
+                    .collect::<Vec<_>>(),
+            );
             account.accept(Change { fact: Fact::of_item(&Item::Root(root)), added: true });
         }
         let named = slot.scope() == Scope::CommandLine

@@ -9,6 +9,7 @@ use fetchfence_policy::{Access, Document, Effect, Hop, Pattern, Rule, Scope, Sou
 use serde::Deserialize;
 
 pub(crate) use self::probe::Probe;
+use crate::sources::SettingsFile;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -99,16 +100,17 @@ impl Model {
             .collect()
     }
 
-    /// The request without which the agent is useless, unless it is told to use another provider.
+    /// Whether the caller's environment or the user's settings select another provider.
+    pub(crate) fn is_elsewhere(&self, settings: &[SettingsFile]) -> bool {
+        let on = |value: &str| !matches!(value, "" | "0" | "false");
+        self.elsewhere.iter().any(|name| {
+            std::env::var(name).is_ok_and(|value| on(&value))
+                || settings.iter().any(|file| file.values(&["env", name]).any(on))
+        })
+    }
+
+    /// The request without which the agent is useless.
     pub(crate) fn vital_request(&self, gateway: Option<&str>) -> Option<Hop> {
-        if self
-            .elsewhere
-            .iter()
-            .filter_map(std::env::var_os)
-            .any(|value| !value.is_empty() && value != "0")
-        {
-            return None;
-        }
         let url = format!("https://{}{}", gateway.unwrap_or(&self.host), self.posts.first()?);
         Hop::to_url(&url.parse().ok()?, http::Method::POST).ok()
     }

@@ -26,6 +26,9 @@ use crate::{entry, limits};
 #[serde(deny_unknown_fields)]
 pub(crate) struct Probe {
     files: Vec<String>,
+    /// Files that it looks for in every folder above its working one.
+    #[serde(default)]
+    above: Vec<String>,
     #[serde(default)]
     variables: Vec<String>,
     script: String,
@@ -53,7 +56,10 @@ impl Probe {
                 .collect();
             [path].into_iter().chain(inside)
         };
-        self.files.iter().filter_map(locate).flat_map(with_content).collect()
+        let state = places.state().unwrap_or_default();
+        let above =
+            state.ancestors().flat_map(|folder| self.above.iter().map(|name| folder.join(name)));
+        self.files.iter().filter_map(locate).chain(above).flat_map(with_content).collect()
     }
 
     pub(crate) fn variables(&self) -> Vec<Option<std::ffi::OsString>> {

@@ -11,4 +11,4 @@ pub(crate) use self::claude_record::project_mcp_servers;
 pub(crate) use self::files::{Stamp, change_times, read_if_present, read_named};
 pub(crate) use self::places::Places;
 pub(crate) use self::project::Project;
-pub(crate) use self::slot::{Content, LoadError, Slot, StoredPath};
+pub(crate) use self::slot::{Content, LoadError, SettingsFile, Slot, StoredPath};

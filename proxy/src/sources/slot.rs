@@ -42,6 +42,14 @@ pub(crate) enum StoredPath {
 pub(crate) struct Content {
     pub(crate) documents: Vec<Document>,
     pub(crate) mcp_servers: Vec<McpServer>,
+    /// What is wrong with the files whose last good version stands in `documents`.
+    pub(crate) broken: Vec<String>,
+}
+
+pub(crate) struct SettingsFile {
+    pub(crate) path: PathBuf,
+    pub(crate) scope: Scope,
+    pub(crate) leaves: Vec<settings::Leaf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -104,32 +112,27 @@ impl Slot {
         self.files(places).map(|files| Stamp::of(&files, &[])).unwrap_or_default()
     }
 
-    /// Only with `may_wait` is a named file opened in a way that suits a pipe.
-    pub(crate) fn read(&self, places: &Places, may_wait: bool) -> Result<Content, LoadError> {
+    /// Reads each file. With `last_good`, one that is broken keeps the document that it has there,
+    /// so that it cannot hold up the others. Only with `may_wait` is a pipe waited for.
+    pub(crate) fn read(
+        &self,
+        places: &Places,
+        last_good: Option<&Content>,
+        may_wait: bool,
+    ) -> Result<Content, LoadError> {
         let mut content = Content::default();
         for path in self.files(places)? {
-            let unreadable = |error| LoadError::Unreadable { path: path.clone(), error };
-            let bytes = match self.scope() {
-                Scope::CommandLine if may_wait => read_named(&path).map(Some),
-                Scope::CommandLine => fs::metadata(&path).and_then(|_| read_if_present(&path)),
-                _ => read_if_present(&path),
-            };
-            let Some(bytes) = bytes.map_err(unreadable)? else { continue };
             let source = Source::new(self.scope(), &places.show(&path, self.scope()));
-            let is_toml = match self {
-                Self::ClaudeRecord(_) => {
-                    return claude_record::parse(&bytes, source).map_err(unreadable);
+            match (self.read_file(&path, source.clone(), may_wait, &mut content), last_good) {
+                (Ok(()), _) => {}
+                (Err(error), None) => return Err(error),
+                (Err(error), Some(last)) => {
+                    content.documents.extend(
+                        last.documents.iter().filter(|document| document.source == source).cloned(),
+                    );
+                    content.broken.push(error.to_string());
                 }
-                Self::ManagedConfig | Self::NamedConfig(_) | Self::UserConfig(_) => true,
-                Self::Project(_) => path.ends_with(Project::CONFIG),
-                _ => false,
-            };
-            let document = if is_toml {
-                parse_config(&bytes, source)
-            } else {
-                settings::parse(&bytes, source)
-            };
-            content.documents.push(document.map_err(LoadError::Syntax)?);
+            }
         }
         if let Self::Project(start) = self {
             let mut identity = Document::new(self.source(places));
@@ -137,6 +140,90 @@ impl Slot {
             content.documents.push(identity);
         }
         Ok(content)
+    }
+
+    fn read_file(
+        &self,
+        path: &Path,
+        source: Source,
+        may_wait: bool,
+        content: &mut Content,
+    ) -> Result<(), LoadError> {
+        let unreadable = |error| LoadError::Unreadable { path: path.into(), error };
+        let bytes = match self.scope() {
+            Scope::CommandLine if may_wait => read_named(path).map(Some),
+            Scope::CommandLine => fs::metadata(path).and_then(|_| read_if_present(path)),
+            _ => read_if_present(path),
+        };
+        let Some(bytes) = bytes.map_err(unreadable)? else { return Ok(()) };
+        let document = match self {
+            Self::ClaudeRecord(_) => {
+                return claude_record::parse(&bytes, source)
+                    .map(|record| *content = record)
+                    .map_err(unreadable);
+            }
+            _ if self.is_toml(path) => parse_config(&bytes, source),
+            _ => settings::parse(&bytes, source),
+        };
+        content.documents.push(document.map_err(LoadError::Syntax)?);
+        Ok(())
+    }
+
+    fn is_toml(&self, path: &Path) -> bool {
+        match self {
+            Self::ManagedConfig | Self::NamedConfig(_) | Self::UserConfig(_) => true,
+            Self::Project(_) => path.ends_with(Project::CONFIG),
+            _ => false,
+        }
+    }
+
+    /// Everything in its Claude Code settings files, as they stand.
+    pub(crate) fn settings_files(&self, places: &Places) -> Vec<SettingsFile> {
+        let files = self.files(places).unwrap_or_default().into_iter();
+        let read = |path: PathBuf| {
+            let leaves = settings::leaves(&read_if_present(&path).ok()??, |_| true);
+            Some(SettingsFile { path, scope: self.scope(), leaves })
+        };
+        files
+            .filter(|path| !self.is_toml(path) && !matches!(self, Self::ClaudeRecord(_)))
+            .filter_map(read)
+            .collect()
+    }
+}
+
+impl SettingsFile {
+    pub(crate) fn values<'a>(&'a self, keys: &'a [&str]) -> impl Iterator<Item = &'a str> {
+        self.leaves.iter().filter(move |leaf| leaf.keys == keys).map(|leaf| leaf.text.as_str())
+    }
+
+    /// Each `Read(…)` deny, as a folder and a glob under it. Claude Code's anchors: `//` is the
+    /// root, `~/` the home, `/` the settings' own place, and anything else the start folder, at any
+    /// depth if it has no slash.
+    pub(crate) fn read_denies(&self, start: &Path, places: &Places) -> Vec<(PathBuf, String)> {
+        let own = if self.scope == Scope::Project { Some(start) } else { self.path.parent() };
+        let anchors = [
+            ("//", Some(Path::new("/"))),
+            ("~/", places.home.as_deref()),
+            ("/", own),
+            ("./", Some(start)),
+        ];
+        let anchor = |glob: &str| {
+            let anchored = anchors
+                .into_iter()
+                .find_map(|(mark, base)| Some((base?.into(), glob.strip_prefix(mark)?.into())));
+            anchored.unwrap_or((
+                start.into(),
+                if glob.trim_end_matches('/').contains('/') {
+                    glob.into()
+                } else {
+                    format!("**/{glob}")
+                },
+            ))
+        };
+        self.values(&["permissions", "deny"])
+            .filter_map(|rule| rule.strip_prefix("Read(")?.strip_suffix(')'))
+            .map(anchor)
+            .collect()
     }
 }
 
