@@ -41,9 +41,21 @@ pub(crate) struct Shared {
     pub(crate) root: PathBuf,
     pub(crate) seen: Mutex<Vec<Seen>>,
     pub(crate) released: tokio::sync::watch::Sender<bool>,
+    pub(crate) whole_bodies: AtomicUsize,
+    received: Mutex<Vec<u8>>,
     connections: AtomicUsize,
     leaves: Arc<Leaves>,
     protocols: Vec<Vec<u8>>,
+}
+
+impl Shared {
+    pub(crate) fn receive(&self, bytes: &[u8]) {
+        let mut received = self.received.lock().unwrap();
+        if received.len() > 8 << 20 {
+            received.drain(..7 << 20);
+        }
+        received.extend_from_slice(bytes);
+    }
 }
 
 impl Origin {
@@ -56,8 +68,17 @@ impl Origin {
         let listener = RUNTIME.block_on(TcpListener::bind(address)).unwrap();
         let address = listener.local_addr().unwrap();
         let protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
-        let (seen, released, connections) = Default::default();
-        let shared = Arc::new(Shared { root, seen, released, connections, leaves, protocols });
+        let (seen, released, connections, whole_bodies, received) = Default::default();
+        let shared = Arc::new(Shared {
+            root,
+            seen,
+            released,
+            whole_bodies,
+            received,
+            connections,
+            leaves,
+            protocols,
+        });
         let theirs = shared.clone();
         let task = RUNTIME.spawn(async move {
             while let Ok((tcp, _)) = listener.accept().await {
@@ -82,6 +103,16 @@ impl Origin {
 
     pub fn last(&self) -> Seen {
         self.seen().pop().expect("the origin saw no request")
+    }
+
+    /// The last mebibyte, or more, of the bodies, trailers and messages that came.
+    pub fn received(&self) -> Vec<u8> {
+        self.shared.received.lock().unwrap().clone()
+    }
+
+    /// Bodies that it read to a clean end.
+    pub fn whole_bodies(&self) -> usize {
+        self.shared.whole_bodies.load(SeqCst)
     }
 
     pub fn connections(&self) -> usize {

@@ -62,7 +62,7 @@ pub(crate) async fn respond(
         let response =
             response.status(101).header("connection", "upgrade").header("upgrade", "websocket");
         let response = response.header("sec-websocket-accept", derive_accept_key(key.as_bytes()));
-        tokio::spawn(echo_messages(hyper::upgrade::on(&mut request)));
+        tokio::spawn(echo_messages(shared.clone(), hyper::upgrade::on(&mut request)));
         return Ok(response.body(full("")).unwrap());
     }
     let response = match page {
@@ -82,8 +82,17 @@ pub(crate) async fn respond(
                 .header("content-length", count << 20)
                 .body(BodyExt::boxed(StreamBody::new(frames)))
         }
-        "sink" => response.body(full(sink(request.into_body(), rest == "slow").await)),
+        "sink" => response.body(full(sink(&shared, request.into_body(), rest == "slow").await)),
         _ if request.method() == "HEAD" => response.body(full("")),
+        "reflect" => {
+            let credential = request.headers()["authorization"].clone();
+            response
+                .header("x-seen", &credential)
+                .body(full([b"you sent ", credential.as_bytes()].concat()))
+        }
+        "v1" if rest == "oauth/token" => {
+            response.body(full(std::fs::read(shared.root.join("token.json")).unwrap()))
+        }
         "too-large" => response.status(413).body(full("too large")),
         "held" => {
             let _ = released.wait_for(|released| *released).await;
@@ -138,7 +147,7 @@ pub(crate) async fn respond(
         }
         "git" => return Ok(git(&shared, rest, request).await),
         _ => {
-            sink(request.into_body(), false).await;
+            sink(&shared, request.into_body(), false).await;
             response.body(full("hello\n"))
         }
     };
@@ -146,23 +155,31 @@ pub(crate) async fn respond(
 }
 
 /// The body's length and digest.
-async fn sink(mut body: Incoming, slow: bool) -> String {
+async fn sink(shared: &Shared, mut body: Incoming, slow: bool) -> String {
     let (mut length, mut hash) = (0, Context::new(&SHA256));
-    while let Some(Ok(frame)) = body.frame().await {
+    while let Some(frame) = body.frame().await {
+        let Ok(frame) = frame else { return "cut".into() };
+        frame
+            .trailers_ref()
+            .iter()
+            .for_each(|trailers| shared.receive(format!("{trailers:?}").as_bytes()));
         let data = frame.into_data().unwrap_or_default();
+        shared.receive(&data);
         if slow && length >> 20 != (length + data.len()) >> 20 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         length += data.len();
         hash.update(&data);
     }
+    shared.whole_bodies.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
     format!("{length} {}", hex::encode(hash.finish()))
 }
 
-async fn echo_messages(upgrade: hyper::upgrade::OnUpgrade) {
+async fn echo_messages(shared: Arc<Shared>, upgrade: hyper::upgrade::OnUpgrade) {
     let Ok(io) = upgrade.await else { return };
     let mut socket = WebSocketStream::from_raw_socket(TokioIo::new(io), Role::Server, None).await;
     while let Some(Ok(message)) = socket.next().await {
+        shared.receive(&message.clone().into_data());
         if message.is_text() || message.is_binary() {
             let _ = socket.send(message).await;
         }

@@ -97,6 +97,10 @@ impl Action {
         self.method == Method::POST && matches!(self.kind, Kind::Write(None))
     }
 
+    pub(crate) fn path_and_query(&self) -> &str {
+        self.path_and_query.as_str()
+    }
+
     pub(crate) fn has_query(&self) -> bool {
         self.path_and_query.query().is_some()
     }

@@ -12,8 +12,8 @@ use crate::reads::Protocol;
 use crate::refusal::{Fix, Reason, Refusal};
 use crate::rule::{Access, Rule};
 
-/// Proof that a request may go out. Only this can be sent.
-#[derive(Debug)]
+/// Proof that a request may go out. It has still to be screened for secrets.
+#[derive(Clone, Debug)]
 pub struct Approved {
     target: Target,
     warrant: Warrant,

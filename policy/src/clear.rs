@@ -262,13 +262,21 @@ impl Cleared {
                 }
             };
             let detail = format!("{rule} would allow it, but {why}");
-            Some(Refusal { reason, detail, rule: Some(rule.clone()), need: Some(need), fix })
+            Some(Refusal {
+                reason,
+                detail,
+                rule: Some(rule.clone()),
+                need: Some(need),
+                secret: None,
+                fix,
+            })
         });
         waiting.unwrap_or_else(|| Refusal {
             reason,
             detail,
             rule: self.widest(applies).cloned(),
             need: Some(need),
+            secret: None,
             fix,
         })
     }

@@ -13,7 +13,7 @@ use crate::rule::{Effect, Rule, Scope, Source};
 use crate::text::{FileText, excerpt};
 
 const VERSION: &str = "1";
-const OTHER_KEYS: [&str; 4] = ["version", "allow-net", "preset", "managed-only"];
+const OTHER_KEYS: [&str; 5] = ["version", "allow-net", "allow-secret", "preset", "managed-only"];
 
 /// What the program knows beside rules.
 pub struct Schema<'a> {
@@ -155,6 +155,10 @@ impl Reader<'_> {
             ("version", ..) => Err((at, format!("this fetchfence reads only version = {VERSION}"))),
             ("allow-net", ..) => each_text(key, value, |text, at| {
                 self.document.set(Item::Network(range(text)?), self.place(at));
+                Ok(())
+            }),
+            ("allow-secret", ..) => each_text(key, value, |text, at| {
+                self.document.set(Item::Permit(text.parse()?), self.place(at));
                 Ok(())
             }),
             ("preset", ..) => each_text(key, value, |name, at| {

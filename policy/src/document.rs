@@ -1,11 +1,13 @@
 //! What one source of rules says, before it is weighed against the others.
 
 use std::fmt::{self, Display};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::Serialize;
 
+use crate::pattern::{BadPattern, Pattern};
 use crate::rule::{Rule, Source};
 use crate::text::FileText;
 
@@ -32,6 +34,9 @@ pub enum Item {
     Network(IpNet),
     /// A lock, and whether it is engaged.
     Lock(Lock, bool),
+    Permit(Permit),
+    /// Claude Code's `apiKeyHelper` is set.
+    KeyHelper,
     Preset(String),
     /// Where Claude Code is told to find its model, as `host:port/prefix`.
     Gateway(String),
@@ -41,6 +46,35 @@ pub enum Item {
     TrustedProject(String),
     /// The root of the project that a folder belongs to, and whose trust it shares.
     Root(String),
+}
+
+/// Leave for a secret to go anywhere in the requests that a pattern covers, written `NAME=PATTERN`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permit {
+    /// `*` stands for every secret, and turns the scan off.
+    pub name: String,
+    pub pattern: Pattern,
+}
+
+impl FromStr for Permit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, pattern) = text
+            .split_once('=')
+            .filter(|(name, _)| !name.is_empty())
+            .ok_or("expected NAME=host")?;
+        Ok(Self {
+            name: name.into(),
+            pattern: pattern.parse().map_err(|error: BadPattern| error.to_string())?,
+        })
+    }
+}
+
+impl Display for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.name, self.pattern)
+    }
 }
 
 /// The switches that void the allows of other sources.

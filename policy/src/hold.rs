@@ -52,6 +52,8 @@ impl Fact {
             Item::Network(range) => format!("allow-net {range}"),
             Item::Lock(lock, true) => format!("lock {}", lock.key()),
             Item::Lock(lock, false) => format!("unlock {}", lock.key()),
+            Item::KeyHelper => "apiKeyHelper".into(),
+            Item::Permit(permit) => format!("allow-secret {permit}"),
             Item::Preset(name) => format!("preset {name}"),
             Item::Gateway(place) => format!("gateway {place}"),
             Item::Option(key, values) => {

@@ -31,7 +31,7 @@ impl HostPattern {
     }
 
     /// Whether the pattern matches a host, given as [`Host::text`].
-    pub(crate) fn matches(&self, host: &str) -> bool {
+    pub fn matches(&self, host: &str) -> bool {
         let pattern = match self {
             Self::Any => return true,
             Self::Exact(exact) => return exact.text() == host,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::document::{Document, Item, Lock, Warning};
+use crate::document::{Document, Item, Lock, Permit, Warning};
 use crate::host::{Host, Target};
 use crate::index::Index;
 use crate::pattern::Pattern;
@@ -29,6 +29,10 @@ pub struct Posture {
     /// Refusals that a preset foresees, such as telemetry. They are recorded, and nothing more.
     pub expected: Vec<Pattern>,
     pub mcp_servers: Vec<McpServer>,
+    /// The requests that carry a conversation to a model.
+    pub conversations: Vec<Pattern>,
+    /// The agent gets its key from a program, so we cannot know which keys are the user's.
+    pub keys_vary: bool,
 }
 
 /// A remote MCP server that the agent is configured to use. It is allowed nothing for that.
@@ -66,6 +70,7 @@ pub struct Listed<T> {
 pub struct Policy {
     rules: Vec<Listed<Arc<Rule>>>,
     networks: Vec<Listed<Network>>,
+    permits: Vec<Listed<(Permit, Source)>>,
     index: Index,
     posture: Posture,
     managed_lock: Option<Source>,
@@ -78,6 +83,7 @@ impl Policy {
         let managed_lock = managed_lock(documents);
         let project_lock = project_lock(documents);
         let (mut rules, mut networks, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut permits = Vec::new();
         for document in documents {
             let allows = match (document.source.scope, managed_lock, project_lock) {
                 (Scope::Managed, ..) if document.held => Standing::Held,
@@ -94,6 +100,12 @@ impl Policy {
                 standing: rule.access().map_or(Standing::Active, |_| allows.clone()),
             }));
             for setting in &document.settings {
+                if let Item::Permit(permit) = &setting.item {
+                    permits.push(Listed {
+                        item: (permit.clone(), setting.source.clone()),
+                        standing: allows.clone(),
+                    });
+                }
                 if let Item::Network(range) = setting.item {
                     networks.push(Listed {
                         item: Network { range, source: setting.source.clone() },
@@ -105,7 +117,7 @@ impl Policy {
         }
         let index = Index::new(rules.iter().map(|rule| &rule.item.pattern.host));
         let managed_lock = managed_lock.cloned();
-        let mut policy = Self { rules, networks, index, posture, managed_lock, warnings };
+        let mut policy = Self { rules, networks, permits, index, posture, managed_lock, warnings };
         policy
             .warnings
             .extend(policy.shadowed().into_iter().chain(policy.unreadable()).collect::<Vec<_>>());
@@ -118,6 +130,10 @@ impl Policy {
 
     pub fn networks(&self) -> &[Listed<Network>] {
         &self.networks
+    }
+
+    pub fn permits(&self) -> &[Listed<(Permit, Source)>] {
+        &self.permits
     }
 
     pub fn warnings(&self) -> &[Warning] {

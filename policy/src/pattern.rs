@@ -10,7 +10,8 @@ use crate::host::{self, BadHost, Host, Target};
 use crate::host_pattern::HostPattern;
 use crate::path::PathGlob;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(try_from = "String")]
 pub struct Pattern {
     pub host: HostPattern,
     pub port: Option<u16>,
@@ -119,6 +120,14 @@ impl FromStr for Pattern {
         let path = (!path.is_empty()).then(|| PathGlob::parse(path).map(Box::new));
         let path = path.transpose().map_err(BadPattern::Path)?;
         Ok(Self { methods, path, ..Self::parse_authority(authority)? })
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = BadPattern;
+
+    fn try_from(text: String) -> Result<Self, BadPattern> {
+        text.parse()
     }
 }
 

@@ -22,6 +22,10 @@ pub enum Reason {
     NotHttp,
     ReadOnly,
     Redirect,
+    Secret,
+    ForeignCredential,
+    Unscannable,
+    Budget,
     Limit,
 }
 
@@ -33,6 +37,8 @@ pub struct Refusal {
     pub rule: Option<Arc<Rule>>,
     /// The access that would have been enough, if the want of it is the cause.
     pub need: Option<Access>,
+    /// The name of the secret that is the cause.
+    pub secret: Option<Box<str>>,
     pub fix: Fix,
 }
 
@@ -41,6 +47,8 @@ pub enum Fix {
     Allow(Access, String),
     AllowNet(IpAddr),
     AllowSocket(String),
+    /// With `NAME=host`.
+    AllowSecret(String),
     Trust,
     /// In the folder of the project that holds this file.
     TrustAt(Arc<str>),
@@ -53,7 +61,7 @@ pub enum Fix {
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 15] = [
         Self::NotAllowed,
         Self::Denied,
         Self::NeedsApproval,
@@ -64,6 +72,10 @@ impl Reason {
         Self::NotHttp,
         Self::ReadOnly,
         Self::Redirect,
+        Self::Secret,
+        Self::ForeignCredential,
+        Self::Unscannable,
+        Self::Budget,
         Self::Limit,
     ];
 
@@ -79,6 +91,10 @@ impl Reason {
             Self::NotHttp => "not-http",
             Self::ReadOnly => "read-only",
             Self::Redirect => "redirect",
+            Self::Secret => "secret",
+            Self::ForeignCredential => "foreign-credential",
+            Self::Unscannable => "unscannable",
+            Self::Budget => "budget",
             Self::Limit => "limit",
         }
     }
@@ -87,7 +103,14 @@ impl Reason {
 impl Refusal {
     /// A refusal that no rule caused and none can lift.
     pub fn advising(reason: Reason, detail: impl Into<String>, advice: &'static str) -> Self {
-        Self { reason, detail: detail.into(), rule: None, need: None, fix: Fix::Advice(advice) }
+        Self {
+            reason,
+            detail: detail.into(),
+            rule: None,
+            need: None,
+            secret: None,
+            fix: Fix::Advice(advice),
+        }
     }
 
     /// `what`, a part of the request, names `other` on a connection to `target`.
@@ -114,6 +137,7 @@ impl Refusal {
             detail,
             rule: Some(rule.clone()),
             need: None,
+            secret: None,
             fix: Fix::unless_held(&rule.source, Fix::Remove(rule.clone())),
         }
     }
@@ -153,6 +177,13 @@ impl Display for Fix {
             }
             Self::AllowSocket(path) => {
                 write!(f, "start fetchfence run with --allow-socket {}", ShellWord(path))
+            }
+            Self::AllowSecret(permit) => {
+                write!(
+                    f,
+                    "if it is meant to go there, add allow-secret = [{permit:?}] to your config, as this does: fetchfence allow --secret {}",
+                    ShellWord(permit)
+                )
             }
             Self::Trust => f.write_str("fetchfence trust"),
             Self::TrustAt(file) => {

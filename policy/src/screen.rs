@@ -73,6 +73,7 @@ impl Cleared {
                 detail,
                 rule: None,
                 need: None,
+                secret: None,
                 fix,
             });
         }

@@ -7,19 +7,23 @@ use std::time::Instant;
 
 use anyhow::Context;
 use fetchfence_certs::{Authority, Leaves, Origins};
-use fetchfence_policy::{Access, Approval, Passage, Policy, Reason, Refusal};
+use fetchfence_policy::{Access, Approval, Cleared, Passage, Policy, Reason, Refusal, Route};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::audit::{Audit, Console, Destination, Exchange, Log, Metrics, Sharing, Subject};
 use crate::egress::Egress;
+use crate::guard::{Budget, Secrets};
 use crate::inspect::Redirects;
 use crate::options::ProxyFlags;
+use crate::stop::Stop;
 use crate::{limits, lock};
 
 pub(crate) struct Fence {
     /// With the time that it replaced another, if it did.
     policy: Mutex<(Arc<Policy>, Option<Instant>)>,
+    pub(crate) secrets: Arc<Secrets>,
+    pub(crate) budget: Budget,
     pub(crate) leaves: Leaves,
     pub(crate) egress: Egress,
     pub(crate) audit: Arc<Audit>,
@@ -34,6 +38,7 @@ impl Fence {
     /// addresses that we listen on.
     pub(crate) fn start(
         policy: Policy,
+        secrets: Arc<Secrets>,
         authority: Authority,
         flags: &ProxyFlags,
         (log, sharing): (&Path, Sharing),
@@ -46,7 +51,9 @@ impl Fence {
         let (policy, metrics) = (Arc::new(policy), Arc::new(Metrics::new()?));
         let log = Log::start(destination, metrics.log_failures.clone())?;
         let fence = Arc::new(Self {
-            audit: Audit::new(&policy, log, metrics.clone(), console),
+            audit: Audit::new(&policy, secrets.clone(), log, metrics.clone(), console),
+            secrets,
+            budget: Budget::new(flags.max_upload),
             policy: Mutex::new((policy, None)),
             leaves: Leaves::new(authority, limits::CACHED_HOSTS)?,
             egress: Egress::new(flags.dns.clone(), origins, listeners, metrics),
@@ -61,6 +68,12 @@ impl Fence {
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
         lock(&self.policy).0.clone()
+    }
+
+    /// Looks a name up, unless the name itself would carry a secret to a name server.
+    pub(crate) async fn route(&self, cleared: &Cleared) -> Result<Route, Stop> {
+        self.secrets.guard().check_host(cleared)?;
+        self.egress.route(cleared).await
     }
 
     /// Puts a policy in force. True if it decides differently from the last.

@@ -11,6 +11,7 @@ mod doctor;
 mod egress;
 mod entry;
 mod fence;
+mod guard;
 mod inspect;
 mod keeper;
 mod limits;

@@ -62,10 +62,17 @@ pub(crate) const HEADER_COUNT: usize = 256;
 /// How long the rest of a refused upload is read and dropped. Many clients read no response until
 /// they have sent everything, and would see a reset in place of the reason.
 pub(crate) const DISCARD: Duration = seconds(10);
-/// For the whole body of a read that uses POST, which is held in memory meanwhile.
+/// For a body that is held in memory until it is whole: a read that uses POST, or a conversation.
 pub(crate) const HELD_BODY: Duration = seconds(60);
 /// All such bodies together: four of the largest.
-pub(crate) const HELD_BODIES: usize = 64 * MIB;
+pub(crate) const HELD_BODIES: usize = 4 * CONVERSATION;
+/// A request to a model that can be masked. Providers accept 32 MB.
+pub(crate) const CONVERSATION: usize = 64 * MIB;
+/// A body up to this size is scanned before its head is sent, if it comes within this time.
+pub(crate) const SMALL_BODY: usize = 64 * KIB;
+pub(crate) const PROMPT_BODY: Duration = Duration::from_millis(250);
+/// A longer WebSocket frame is passed on in fragments. A multiple of the masking key's four bytes.
+pub(crate) const WEBSOCKET_PIECE: u64 = MIB as u64;
 /// A pause after a failed `accept`, so that running out of descriptors does not spin.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Agents start installs that open hundreds of connections at once.
@@ -154,6 +161,28 @@ const LOG_FILES: usize = 9;
 /// Characters of a path in a record or message, which bounds a record's size.
 pub(crate) const LOGGED_PATH: usize = 2 * KIB;
 pub(crate) const RECORD_SIZE: u64 = 64 * KIB as u64;
+
+// Secrets
+
+/// How far a search for secrets goes: names in folders, and `Read`-denied files with their bytes.
+pub(crate) struct Effort {
+    pub(crate) entries: usize,
+    pub(crate) files: usize,
+    pub(crate) bytes: u64,
+}
+
+/// At every poll.
+pub(crate) const QUICK: Effort = Effort { entries: 100, files: 50, bytes: 256 * KIB as u64 };
+/// Before the first request; a few milliseconds.
+pub(crate) const AT_START: Effort = Effort { entries: 3000, files: 100, bytes: 256 * KIB as u64 };
+/// At the first poll, and then after a rest of this many times what it took.
+pub(crate) const THOROUGH: Effort =
+    Effort { entries: 200_000, files: 2000, bytes: 16 * MIB as u64 };
+pub(crate) const SEARCH_REST: u32 = 500;
+/// A file that secrets are taken from. Those that hold them are far smaller.
+pub(crate) const SECRET_FILE: u64 = MIB as u64;
+/// Hosts with an upload budget.
+pub(crate) const BUDGET_HOSTS: usize = 65_536;
 
 // Confinement
 

@@ -16,6 +16,7 @@ use fetchfence_policy::{Document, Item, Scope, Warning};
 use ipnet::IpNet;
 
 use crate::confine::Publish;
+use crate::guard::Credential;
 use crate::sources::Places;
 
 #[derive(Clone, Parser)]
@@ -70,6 +71,12 @@ pub(crate) struct ProxyFlags {
     /// The key of --ca-cert
     #[arg(long, value_name = "FILE")]
     pub(crate) ca_key: Option<PathBuf>,
+    /// Hold this variable's value here, and attach it only on TLS to this host. Clients get a placeholder
+    #[arg(long, value_name = "NAME=HOST")]
+    pub(crate) credential: Vec<Credential>,
+    /// The most that may be sent to each host, such as 10M: URLs, headers, bodies and tunnels together
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(crate) max_upload: Option<u64>,
     /// Threads that carry traffic [default: 2]
     #[arg(long, value_name = "N", value_parser = threads)]
     pub(crate) threads: Option<NonZeroUsize>,
@@ -291,4 +298,21 @@ fn threads(text: &str) -> Result<NonZeroUsize, String> {
         .ok()
         .filter(|count: &NonZeroUsize| count.get() <= most)
         .ok_or(format!("expected a number from 1 to {most}"))
+}
+
+/// As curl reads a size, `K`, `M` and `G` count in 1,024s. `KB` counts in 1,000s.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_lowercase();
+    let scale = ["k", "m", "g", "t"].into_iter().zip(1..).find_map(|(prefix, power)| {
+        match unit.strip_prefix(prefix)? {
+            "" | "i" | "ib" => Some(1024_f64.powi(power)),
+            "b" => Some(1000_f64.powi(power)),
+            _ => None,
+        }
+    });
+    let scale = scale.or(matches!(&*unit, "" | "b").then_some(1.0));
+    let size = number.parse::<f64>().ok().zip(scale).map(|(number, scale)| (number * scale) as u64);
+    size.ok_or("expected a size such as 4096, 64K or 10M")
 }

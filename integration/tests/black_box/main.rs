@@ -24,6 +24,7 @@ mod reads;
 mod redirects;
 mod reload;
 mod run;
+mod secrets;
 mod settings;
 mod streaming;
 mod trust;

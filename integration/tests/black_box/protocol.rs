@@ -201,6 +201,6 @@ fn bodies_that_wait_to_be_judged_share_one_cap() {
         socket.write_all(b"POST http://git.test/git-upload-pack HTTP/1.1\r\nContent-Length: 16000000\r\n\r\n").unwrap();
         socket.write_all(&vec![b'0'; 15_000_000]).map(|()| socket).unwrap()
     };
-    let _unfinished: Vec<_> = (0..6).map(start).collect();
+    let _unfinished: Vec<_> = (0..19).map(start).collect();
     world.record(json!({"reason": "limit"}));
 }

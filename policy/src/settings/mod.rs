@@ -40,6 +40,8 @@ const LISTS: [List; 5] = [
         read: entry::domain,
     },
 ];
+/// As the host of a credential: every host in `sandbox.network.allowedDomains`.
+pub const ALLOWED_DOMAINS: &str = "allowedDomains";
 const SECTIONS: [&str; 3] = ["permissions", "sandbox", "sandbox.network"];
 
 pub fn parse(bytes: &[u8], source: Source) -> Result<Document, SyntaxError> {
@@ -130,6 +132,10 @@ impl Reader<'_> {
                     _ if !SECTIONS.contains(&path.as_str()) => {}
                     _ => return Err(self.error(value.start(), format!("{path} must be an object"))),
                 }
+            } else if !replaced && path == "sandbox.credentials" {
+                self.credentials(value);
+            } else if !replaced && path == "apiKeyHelper" {
+                self.set(Item::KeyHelper, value);
             } else if !replaced && path == "env" {
                 self.environment(value);
             } else if !replaced {
@@ -219,6 +225,54 @@ impl Reader<'_> {
             && let Some(place) = url.value.as_string_lit().and_then(|text| gateway(&text.value))
         {
             self.set(Item::Gateway(place), &url.value);
+        }
+    }
+
+    /// Each variable with `"mode": "mask"` is a `--credential`. As in Claude Code, a project has no say.
+    fn credentials(&mut self, section: &Value) {
+        let entries = section
+            .as_object()
+            .and_then(|section| section.get_array("envVars"))
+            .filter(|_| self.document.source.scope != Scope::Project);
+        for value in entries.into_iter().flat_map(|entries| &entries.elements) {
+            let masked = value
+                .as_object()
+                .filter(|entry| entry.get_string("mode").is_some_and(|mode| mode.value == "mask"));
+            let Some((entry, name)) =
+                masked.and_then(|entry| Some((entry, &entry.get_string("name")?.value)))
+            else {
+                continue;
+            };
+            let listed = entry.get_array("injectHosts").map(|hosts| {
+                hosts
+                    .elements
+                    .iter()
+                    .filter_map(Value::as_string_lit)
+                    .map(|host| &*host.value)
+                    .collect()
+            });
+            // It is masked even where it goes nowhere.
+            for host in listed.filter(|hosts: &Vec<_>| !hosts.is_empty()).unwrap_or(vec![if entry
+                .get_array("injectHosts")
+                .is_some()
+            {
+                "invalid"
+            } else {
+                ALLOWED_DOMAINS
+            }]) {
+                // This list alone spells IPv6 without brackets.
+                let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+                match crate::HostPattern::parse(&host) {
+                    Ok(_) => self.set(
+                        Item::Option("credential".into(), vec![format!("{name}={host}")]),
+                        value,
+                    ),
+                    Err(error) => self.warn(
+                        value.start(),
+                        format!("an entry of injectHosts has no effect: {error}"),
+                    ),
+                }
+            }
         }
     }
 

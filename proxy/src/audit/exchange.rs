@@ -1,37 +1,21 @@
 //! One request, tunnel or refusal. It is recorded when the last handle on it is dropped, so no
 //! path, not even a panic or a cancelled task, can skip the record.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use fetchfence_policy::{Access, Action, Host, Inert, Passage, Reason, Refusal, Target, Warrant};
+use fetchfence_policy::secrets::Guard;
+use fetchfence_policy::{Access, Inert, Passage, Reason, Refusal, Warrant};
 use http::StatusCode;
 use tokio::time::Instant;
 
 use super::record::{Event, Record, Time, Verdict};
-use super::{Audit, InForce};
+use super::{Audit, InForce, Subject, shown};
 use crate::entry::{Client, Entry};
 use crate::stop::{Failure, FailureKind, Stop};
 use crate::{limits, lock};
-
-/// What was asked for, as far as it could be read. A tunnel has a target and no action.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Subject {
-    pub(crate) target: Option<Target>,
-    pub(crate) action: Option<Action>,
-    pub(crate) redirected_from: Option<String>,
-    pub(crate) aside: Option<Aside>,
-}
-
-/// What a confined program asked for, if it was no connection to a host.
-#[derive(Clone, Debug)]
-pub(crate) enum Aside {
-    Lookup(Host),
-    /// A Unix socket, by its path.
-    Socket(String),
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Direction {
@@ -67,6 +51,8 @@ struct Facts {
     status: Option<StatusCode>,
     refusal: Option<Box<Refusal>>,
     failure: Option<Box<Failure>>,
+    /// The names of the secrets that were masked.
+    masked: BTreeSet<String>,
     /// Once an `open` record is out: the byte count at the last look, and since when it has stood.
     opened: Option<(u64, Instant)>,
     dismissed: bool,
@@ -96,60 +82,6 @@ impl Audit {
         });
         self.begun.notify_one();
         exchange
-    }
-}
-
-impl Subject {
-    pub(crate) fn connection(target: Target) -> Self {
-        Self { target: Some(target), ..Self::default() }
-    }
-
-    pub(crate) fn aside(aside: Aside) -> Self {
-        Self { aside: Some(aside), ..Self::default() }
-    }
-
-    fn method(&self) -> Option<&str> {
-        match (&self.aside, &self.action) {
-            (Some(Aside::Lookup(_)), _) => Some("DNS"),
-            (Some(Aside::Socket(_)), _) => Some("UNIX"),
-            (None, Some(action)) => Some(clip(action.method().as_str())),
-            (None, None) => self.target.as_ref().map(|_| "CONNECT"),
-        }
-    }
-
-    fn host(&self) -> Option<&Host> {
-        match &self.aside {
-            Some(Aside::Lookup(host)) => Some(host),
-            _ => self.target.as_ref().map(|target| &target.host),
-        }
-    }
-
-    fn path(&self) -> Option<&str> {
-        match &self.aside {
-            Some(Aside::Socket(path)) => Some(clip(path)),
-            _ => self.action.as_ref().map(|action| clip(action.path())),
-        }
-    }
-
-    /// As in `POST docs.test/upload`, or `GET docs.test/r -> other.test/x` for a redirect.
-    pub(crate) fn describe(&self) -> String {
-        let mut text = self.method().unwrap_or("a request").to_owned();
-        if let Some(from) = &self.redirected_from {
-            let _ = write!(text, " {} ->", clip(from));
-        }
-        let _ = match (&self.target, &self.action) {
-            (Some(target), Some(action)) => {
-                write!(text, " {}{}", target.brief(), clip(action.path()))
-            }
-            (Some(target), None) => write!(text, " {target}"),
-            (None, _) if self.redirected_from.is_some() => write!(text, " elsewhere"),
-            (None, _) => match &self.aside {
-                Some(Aside::Lookup(host)) => write!(text, " {host}"),
-                Some(Aside::Socket(path)) => write!(text, " {}", clip(path)),
-                None => Ok(()),
-            },
-        };
-        text
     }
 }
 
@@ -212,6 +144,18 @@ impl Exchange {
         }
     }
 
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        lock(&self.facts).refusal.as_deref().cloned()
+    }
+
+    pub(crate) fn masked(&self, names: &BTreeSet<String>) {
+        lock(&self.facts).masked.extend(names.iter().cloned());
+    }
+
+    pub(crate) fn guard(&self) -> Arc<Guard> {
+        self.audit.secrets.guard()
+    }
+
     /// Leaves an inspected CONNECT out of the log, where the requests inside it will stand.
     pub(crate) fn dismiss(&self) {
         lock(&self.facts).dismissed = true;
@@ -267,25 +211,32 @@ impl Exchange {
         });
         let elapsed = self.started.elapsed();
         let ended = |value: u64| (event != Event::Open).then_some(value);
-        let base = self.audit.record(event, &self.in_force);
+        let (base, guard) = (self.audit.record(event, &self.in_force), self.guard());
+        let show = |text: &'a str| shown(&guard, text);
+        let show_own = |text: &str| shown(&guard, text).into_owned().into();
         Record {
             time: if event == Event::Close { base.time } else { Time(base.time.0 - elapsed) },
             id: Some(self.id),
             client: Some(self.client.name().into()),
-            command: self.client.command().map(Into::into),
+            command: self.client.command().map(show),
             entry: Some(self.entry.as_str().into()),
             verdict: Some(facts.verdict()),
             reason: refusal.map(|refusal| refusal.reason.as_str().into()),
             expected: self.is_expected(facts).then_some(true),
             access: refusal.and_then(|refusal| refusal.need).map(|need| need.as_str().into()),
-            method: self.subject.method().map(Into::into),
-            host: self.subject.host().map(Host::text),
+            method: self.subject.method().map(show),
+            host: self.subject.host().map(|host| show_own(&host.text())),
             port: target.as_ref().map(|target| target.port),
-            path: self.subject.path().map(Into::into),
+            path: self.subject.path().map(show),
             address: facts.address,
-            rule: rule.map(|rule| clip(&rule.text).into()),
+            rule: rule
+                .map(|rule| rule.text[..rule.text.floor_char_boundary(limits::LOGGED_PATH)].into()),
             source: rule.map(|rule| rule.source.to_string().into()),
-            redirected_from: redirected_from.as_deref().map(|from| clip(from).into()),
+            redirected_from: redirected_from.as_deref().map(show),
+            secret: refusal
+                .and_then(|refusal| refusal.secret.as_deref())
+                .map(show)
+                .or_else(|| facts.masked_names().map(|names| show_own(&names))),
             status: facts.status.map(|status| status.as_u16()),
             bytes_up: ended(self.bytes[Direction::Up as usize].load(Relaxed)),
             bytes_down: ended(self.bytes[Direction::Down as usize].load(Relaxed)),
@@ -294,9 +245,9 @@ impl Exchange {
             detail: refusal
                 .map(|r| &r.detail)
                 .or(failure.map(|f| &f.detail))
-                .map(|detail| clip(detail).into()),
+                .map(|detail| show(detail)),
             fix: match refusal {
-                Some(refusal) => Some(refusal.fix.to_string().into()),
+                Some(refusal) => Some(show_own(&refusal.fix.to_string())),
                 None => failure.and_then(|failure| failure.kind.fix()).map(Into::into),
             },
             ..base
@@ -317,32 +268,41 @@ impl Exchange {
             && self.subject.host().is_some_and(listed)
     }
 
-    /// Tells the person at the terminal of a refusal, or of a failure that they can mend.
+    /// Tells the person at the terminal of a refusal, a mask, or a failure that they can mend.
     fn announce(&self, facts: &Facts) {
+        let guard = self.guard();
         let what = || match self.client.command() {
-            Some(command) => format!("{} by {command}", self.subject.describe()),
-            None => self.subject.describe(),
+            Some(command) => {
+                format!("{} by {}", self.subject.describe(&guard), shown(&guard, command))
+            }
+            None => self.subject.describe(&guard),
         };
+        let say = |line: String| self.audit.console.say_once(guard.scrub(&line).into_owned());
         if let Some(Refusal { reason, detail, fix, .. }) = facts.refusal.as_deref() {
             let line = format!("blocked {} ({reason}): {detail}. Fix: {fix}", what());
-            self.audit.remember_refusal(self.client.ip(), Inert(&line).to_string());
-            self.audit.console.say_once(line);
+            self.audit.remember_refusal(self.client.ip(), Inert(guard.scrub(&line)).to_string());
+            say(line);
         } else if let (Some(Refusal { reason, fix, .. }), Some(target)) =
             (facts.objection(), &self.subject.target)
         {
             // Without the path, or an install would print a line for every file.
-            self.audit
-                .console
-                .say_once(format!("would block {} ({reason}). Fix: {fix}", target.brief()));
+            say(format!("would block {} ({reason}). Fix: {fix}", target.brief()));
         } else if let Some(Failure { kind, detail }) = facts.failure.as_deref()
             && let Some(fix) = kind.fix()
         {
-            self.audit.console.say_once(format!("failed {}: {detail}. Fix: {fix}", what()));
+            say(format!("failed {}: {detail}. Fix: {fix}", what()));
+        } else if let Some(names) = facts.masked_names() {
+            say(format!("masked {names} in {}", what()));
         }
     }
 }
 
 impl Facts {
+    fn masked_names(&self) -> Option<String> {
+        (!self.masked.is_empty())
+            .then(|| self.masked.iter().map(String::as_str).collect::<Vec<_>>().join(", "))
+    }
+
     /// The refusal that was made, or that would have been.
     fn objection(&self) -> Option<&Refusal> {
         match (&self.refusal, &self.warrant) {
@@ -388,8 +348,4 @@ impl Drop for Exchange {
         drop(tally);
         self.announce(&facts);
     }
-}
-
-pub(super) fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(limits::LOGGED_PATH)]
 }

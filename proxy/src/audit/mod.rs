@@ -8,6 +8,7 @@ mod log;
 mod metrics;
 mod read;
 mod record;
+mod subject;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -20,18 +21,21 @@ use slab::Slab;
 use tokio::sync::Notify;
 
 pub(crate) use self::console::Console;
-pub(crate) use self::exchange::{Aside, Direction, Exchange, Subject};
+pub(crate) use self::exchange::{Direction, Exchange};
 pub(crate) use self::file::{Destination, Sharing, with_rotated};
 pub(crate) use self::log::Log;
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::read::read;
 use self::record::Event;
 pub(crate) use self::record::{Record, Verdict};
+pub(crate) use self::subject::{Aside, Subject, shown};
+use crate::guard::Secrets;
 use crate::{limits, lock};
 
 pub(crate) struct Audit {
     run: String,
     in_force: Mutex<Arc<InForce>>,
+    secrets: Arc<Secrets>,
     log: Log,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) console: Console,
@@ -69,6 +73,7 @@ pub(crate) enum Reload {
 impl Audit {
     pub(crate) fn new(
         policy: &Policy,
+        secrets: Arc<Secrets>,
         log: Log,
         metrics: Arc<Metrics>,
         console: Console,
@@ -78,6 +83,7 @@ impl Audit {
         let audit = Self {
             run: format!("{}-{}", now.strftime("%Y%m%dT%H%M%S%.3f"), std::process::id()),
             in_force: Mutex::new(Arc::new(none)),
+            secrets,
             log,
             metrics,
             console,
@@ -117,10 +123,11 @@ impl Audit {
     /// Records and prints a change that did not take effect.
     pub(crate) fn policy_event(&self, reload: Reload, detail: String) {
         let in_force = lock(&self.in_force).clone();
+        let detail = shown(&self.secrets.guard(), &detail).into_owned();
         let fix = (reload == Reload::Held).then(|| Fix::Trust.to_string());
         self.log.append(&Record {
             error: (reload == Reload::Failed).then_some("reload".into()),
-            detail: Some(exchange::clip(&detail).into()),
+            detail: Some(detail.as_str().into()),
             fix: fix.as_deref().map(Into::into),
             ..self.record(Event::Policy, &in_force)
         });
@@ -216,6 +223,13 @@ fn fingerprint(policy: &Policy) -> String {
     let mut lines: Vec<_> =
         rules.map(|rule| format!("{} {}\n", rule.effect.key(), rule.pattern)).collect();
     lines.extend(networks.map(|network| format!("allow-net {}\n", network.range)));
+    lines.extend(
+        policy
+            .permits()
+            .iter()
+            .filter_map(Listed::active)
+            .map(|(permit, _)| format!("allow-secret {permit}\n")),
+    );
     lines.extend(policy.posture().no_inspect.then(|| "no-inspect\n".to_owned()));
     lines.extend(policy.is_observing().then(|| "observe\n".to_owned()));
     lines.sort_unstable();

@@ -69,6 +69,7 @@ record! {
     rule: Text<'a>,
     source: Text<'a>,
     redirected_from: Text<'a>,
+    secret: Text<'a>,
     status: u16,
     bytes_up: u64,
     bytes_down: u64,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueHint};
+use fetchfence_policy::Permit;
 use fetchfence_policy::config::range;
 use ipnet::IpNet;
 
@@ -63,7 +64,7 @@ Examples:
   fetchfence check -X POST https://docs.test/upload
   fetchfence check ssh://git.test")]
     Check(CheckArgs),
-    /// List the merged policy: each rule with its access, file and line, and what is held or ignored
+    /// List the merged policy: each rule with its access, file and line, what is held or ignored, and the secrets that are guarded
     Rules(RulesArgs),
     /// Save a rule in your config, and apply it to running proxies at once
     ///
@@ -171,6 +172,9 @@ pub(super) struct AllowArgs {
     /// Take PATTERN as a private range that allowed names may resolve into
     #[arg(long, group = "kind")]
     pub(super) net: bool,
+    /// Take PATTERN as NAME=host: let that secret go to that host. It allows no host by itself
+    #[arg(long, group = "kind")]
+    pub(super) secret: bool,
     /// [METHOD,… ]host[:port][/path-glob]
     pub(super) pattern: String,
     /// The folder of managed-settings.json [default: /etc/claude-code]
@@ -227,6 +231,9 @@ pub(super) struct RuleFlags {
     /// Let allowed names resolve into this private range. It allows no name by itself
     #[arg(long, value_name = "CIDR", value_parser = range)]
     pub(super) allow_net: Vec<IpNet>,
+    /// Let this secret go anywhere in the requests that a pattern covers. The name * turns the scan off there
+    #[arg(long, value_name = "NAME=PATTERN")]
+    pub(super) allow_secret: Vec<Permit>,
     /// Add a named set of rules. Those for package managers learn their hosts from your own
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(presets::names()))]
     pub(super) preset: Vec<String>,

@@ -1,13 +1,15 @@
 //! `fetchfence check`: the proxy's own stages, without the proxy.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use fetchfence_policy::secrets::{Guard, Placeholders};
 use fetchfence_policy::{
-    Access, Action, Approval, BadHost, Cleared, Fix, Hop, Host, Inert, Passage, Policy, Reason,
-    Rule, Source, Target, Warrant,
+    Access, Action, Approval, BadHost, Cleared, Hop, Host, Inert, Passage, Policy, Reason, Rule,
+    Source, Target, Warrant,
 };
 use http::Method;
 use serde::Serialize;
@@ -17,6 +19,8 @@ use super::args::CheckArgs;
 use super::{policy, print, print_json, say};
 use crate::audit::Subject;
 use crate::egress::{self, Resolver};
+use crate::guard::Secrets;
+use crate::limits;
 use crate::options::Given;
 use crate::stop::Stop;
 
@@ -28,13 +32,14 @@ struct Verdict<'a> {
     method: &'a str,
     host: Option<String>,
     port: Option<u16>,
-    path: Option<&'a str>,
+    path: Option<Cow<'a, str>>,
     address: Option<IpAddr>,
     access: Option<&'static str>,
     rule: Option<&'a str>,
     source: Option<&'a Source>,
-    detail: Option<&'a str>,
-    fix: Option<&'a Fix>,
+    secret: Option<&'a str>,
+    detail: Option<Cow<'a, str>>,
+    fix: Option<String>,
 }
 
 struct Allowed {
@@ -49,14 +54,15 @@ pub(super) fn run(args: &CheckArgs, given: Given) -> anyhow::Result<ExitCode> {
     let mut keeper = args.policy.rules.keeper(given, None)?;
     let loaded = keeper.view()?;
     policy::caveats(&keeper, &loaded).into_iter().for_each(say);
+    let guard = Secrets::find(&loaded, &keeper.places, &limits::AT_START).guard();
     let (policy, name_servers) =
         (Arc::new(loaded.policy), args.resolve.then_some(loaded.options.proxy.dns));
     policy::say_warnings(&policy);
 
     let (target, action) = request.clone().ok().unzip();
     let subject = Subject { target, action: action.flatten(), ..Subject::default() };
-    let outcome =
-        request.and_then(|(target, action)| judge(&policy, target, action.as_ref(), name_servers));
+    let outcome = request
+        .and_then(|(target, action)| judge(&policy, &guard, target, action.as_ref(), name_servers));
     let (rule, address, refusal) = match &outcome {
         Ok(allowed) => (allowed.rule.as_ref(), allowed.address, None),
         Err(Stop::Refused(refusal) | Stop::Malformed(refusal)) => {
@@ -65,27 +71,31 @@ pub(super) fn run(args: &CheckArgs, given: Given) -> anyhow::Result<ExitCode> {
         Err(Stop::Failed(failure)) => bail!("{failure}"),
     };
     let access = rule.and_then(|rule| rule.access()).map(Access::as_str);
-    let what = Inert(subject.describe());
+    let what = Inert(subject.describe(&guard));
     match refusal {
         _ if args.json => print_json(&Verdict {
             verdict: if refusal.is_some() { "block" } else { "allow" },
             reason: refusal.map(|refusal| refusal.reason),
             method: method.as_str(),
-            host: subject.target.as_ref().map(|target| target.host.to_string()),
+            host: subject
+                .target
+                .as_ref()
+                .map(|target| guard.scrub(&target.host.to_string()).into()),
             port: subject.target.as_ref().map(|target| target.port),
-            path: subject.action.as_ref().map(Action::path),
+            path: subject.action.as_ref().map(|action| guard.scrub(action.path())),
             address,
             access,
             rule: rule.map(|rule| &*rule.text),
             source: rule.map(|rule| &rule.source),
-            detail: refusal.map(|refusal| refusal.detail.as_str()),
-            fix: refusal.map(|refusal| &refusal.fix),
+            secret: refusal.and_then(|refusal| refusal.secret.as_deref()),
+            detail: refusal.map(|refusal| guard.scrub(&refusal.detail)),
+            fix: refusal.map(|refusal| guard.scrub(&refusal.fix.to_string()).into()),
         }),
         Some(refusal) => print(format!(
             "blocked {what} ({}): {}\nFix: {}\n",
             refusal.reason,
-            Inert(&refusal.detail),
-            Inert(&refusal.fix)
+            Inert(guard.scrub(&refusal.detail)),
+            Inert(guard.scrub(&refusal.fix.to_string()))
         )),
         None => {
             let at = address.map(|address| format!(" at {address}")).unwrap_or_default();
@@ -117,6 +127,7 @@ fn parse(text: &str, method: Method) -> anyhow::Result<Result<(Target, Option<Ac
 
 fn judge(
     policy: &Arc<Policy>,
+    guard: &Arc<Guard>,
     target: Target,
     action: Option<&Action>,
     name_servers: Option<Vec<SocketAddr>>,
@@ -125,12 +136,23 @@ fn judge(
     let warrant = match action {
         Some(action) if action.method() == Method::CONNECT => cleared.warrant(),
         Some(action) => match cleared.approve(action)? {
-            Approval::Granted(approved) => approved.warrant().clone(),
+            Approval::Granted(approved) => guard
+                .screen(
+                    &cleared,
+                    approved,
+                    action,
+                    &http::HeaderMap::new(),
+                    &Placeholders::default(),
+                )?
+                .approved()
+                .warrant()
+                .clone(),
             Approval::IfBodyReads(provisional) => provisional.if_it_reads(),
         },
         None if cleared.passage() == Passage::Tunnel => cleared.warrant(),
         None => return Err(cleared.not_http("only a tunnel carries this protocol").into()),
     };
+    guard.check_host(&cleared)?;
     // The question is what the rules say, even where the config only observes.
     let rule = match warrant {
         Warrant::Rule(rule) => Some(rule),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use fetchfence_policy::{
-    Access, Effect, Fact, Inert, Item, Rule, Scope, ShellWord, Source, config,
+    Access, Effect, Fact, Inert, Item, Permit, Rule, Scope, ShellWord, Source, config,
 };
 
 use super::args::{AllowArgs, RuleFlags, TrustArgs};
@@ -27,6 +27,10 @@ pub(super) fn allow(args: &AllowArgs, given: Given) -> anyhow::Result<ExitCode> 
     let (key, value, fact) = if args.net {
         let range = config::range(&args.pattern).map_err(anyhow::Error::msg).with_context(wrong)?;
         ("allow-net", range.to_string(), Fact::of_item(&Item::Network(range)))
+    } else if args.secret {
+        let permit: Permit =
+            args.pattern.parse().map_err(anyhow::Error::msg).with_context(wrong)?;
+        ("allow-secret", permit.to_string(), Fact::of_item(&Item::Permit(permit)))
     } else {
         let rule = Rule::parse(Effect::Allow(access), &args.pattern, Source::new(Scope::User, ""))
             .with_context(wrong)?;

@@ -55,7 +55,7 @@ fn exports(args: &EnvArgs) -> anyhow::Result<String> {
     let folder =
         state.folder().join("clients").join(proxy.to_string().replace([':', '[', ']'], "-"));
     State::open(folder.clone())?;
-    let clients = Clients::new(folder);
+    let clients = Clients::new(folder).with(remote::placeholders(&proxy)?);
     let mut bundle = clients.roots();
     bundle.add(authority);
     for file in clients.files(&bundle, &places) {

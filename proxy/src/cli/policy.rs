@@ -9,7 +9,9 @@ use fetchfence_policy::{
 
 use super::args::RuleFlags;
 use super::{counted, say};
+use crate::guard::{Credential, Secrets};
 use crate::keeper::{Held, Keeper, Loaded, Request};
+use crate::limits;
 use crate::options::Given;
 
 /// Held changes that are listed one by one outside `trust` and `rules`.
@@ -36,6 +38,9 @@ impl RuleFlags {
         self.allow_net
             .iter()
             .for_each(|&range| flags.set(Item::Network(range), source("allow-net")));
+        self.allow_secret
+            .iter()
+            .for_each(|permit| flags.set(Item::Permit(permit.clone()), source("allow-secret")));
         self.preset
             .iter()
             .map(String::as_str)
@@ -43,6 +48,12 @@ impl RuleFlags {
             .for_each(|name| flags.set(Item::Preset(name.into()), source("preset")));
         Keeper::new(Request { flags, configs: self.config.clone(), options })
     }
+}
+
+/// The secrets for a proxy that is about to start.
+pub(super) fn guard(keeper: &Keeper, loaded: &Loaded) -> anyhow::Result<Arc<Secrets>> {
+    loaded.options.proxy.credential.iter().try_for_each(Credential::check_is_set)?;
+    Ok(Secrets::find(loaded, &keeper.places, &limits::AT_START).follow()?)
 }
 
 pub(super) fn say_warnings(policy: &Policy) {
@@ -94,7 +105,7 @@ pub(super) fn introduction(loaded: &Loaded, how: &str) -> impl FnOnce() + use<> 
     }
     if policy.posture().no_inspect {
         lines.push("--no-inspect: TLS is tunnelled and only names and addresses are judged. Inside it, uploads \
-             to read-only hosts, redirects and a Host header for another site all pass unseen".into());
+             to read-only hosts, secrets, redirects and a Host header for another site all pass unseen".into());
     }
     let held = held.clone();
     move || {

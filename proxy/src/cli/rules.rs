@@ -1,14 +1,17 @@
 //! `fetchfence rules`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fetchfence_policy::{Access, Inert, Policy, Scope, Source, Standing, Warning};
+use fetchfence_policy::{Access, Inert, Listed, Policy, Scope, Source, Standing, Warning};
 use serde::Serialize;
 
 use super::args::RulesArgs;
 use super::{policy, print, print_json, say};
+use crate::guard::Secrets;
 use crate::keeper::{Held, Loaded};
+use crate::limits;
 use crate::options::Given;
 use crate::sources::Places;
 
@@ -18,11 +21,20 @@ struct Listing<'a> {
     rules: Vec<Row<'a>>,
     held: &'a [Held],
     warnings: &'a [Warning],
+    secrets: BTreeSet<Guarded<'a>>,
+    /// What is not guarded because of a cap.
+    unguarded: Vec<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Guarded<'a> {
+    source: &'a str,
+    name: &'a str,
 }
 
 #[derive(Serialize)]
 struct Row<'a> {
-    /// `allow`, `ask`, `deny` or `allow-net`.
+    /// `allow`, `ask`, `deny`, `allow-net` or `allow-secret`.
     effect: &'static str,
     access: Option<&'static str>,
     pattern: String,
@@ -41,9 +53,24 @@ pub(super) fn run(args: &RulesArgs, given: Given) -> anyhow::Result<ExitCode> {
     policy::caveats(&keeper, &loaded).into_iter().for_each(say);
     let Loaded { policy, held, .. } = &loaded;
     let rules = rows(policy, &keeper.places);
+    let found = Secrets::find(&loaded, &keeper.places, &limits::THOROUGH);
+    let guard = found.guard();
+    let secrets = guard
+        .secrets()
+        .iter()
+        .map(|secret| Guarded { source: &secret.place, name: &secret.name })
+        .collect();
+    let listing = Listing {
+        v: 1,
+        rules,
+        held,
+        warnings: policy.warnings(),
+        secrets,
+        unguarded: found.left_out(),
+    };
     match args.json {
-        true => print_json(&Listing { v: 1, rules, held, warnings: policy.warnings() })?,
-        false => print(table(&rules, held, policy.warnings()))?,
+        true => print_json(&listing)?,
+        false => print(table(&listing))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -85,10 +112,13 @@ fn rows<'a>(policy: &'a Policy, places: &Places) -> Vec<Row<'a>> {
         let range = listed.item.range.to_string();
         row("allow-net", None, range.clone(), range, &listed.item.source, &listed.standing)
     });
-    rules.chain(networks).collect()
+    let permits = policy.permits().iter().map(|Listed { item, standing }| {
+        row("allow-secret", None, item.0.pattern.to_string(), item.0.to_string(), &item.1, standing)
+    });
+    rules.chain(networks).chain(permits).collect()
 }
 
-fn table(rows: &[Row], held: &[Held], warnings: &[Warning]) -> String {
+fn table(Listing { rules: rows, held, warnings, secrets, unguarded, .. }: &Listing) -> String {
     let width = rows.iter().map(|row| row.rule.chars().count()).max().unwrap_or(0).min(56);
     let line = |row: &Row| {
         let why = row.why.as_ref().map(|why| format!("  ({why})")).unwrap_or_default();
@@ -116,6 +146,17 @@ fn table(rows: &[Row], held: &[Held], warnings: &[Warning]) -> String {
             held.iter()
                 .map(|held| format!("{}\n", Inert(format!("{}  in {}", held.what, held.place)))),
         );
+    }
+    if !secrets.is_empty() {
+        text += "\nGuarded secrets:\n";
+        for group in Vec::from_iter(secrets).chunk_by(|one, other| one.source == other.source) {
+            let names: Vec<_> = group.iter().map(|secret| secret.name).collect();
+            text += &format!("{}\n", Inert(format!("{}: {}", group[0].source, names.join(", "))));
+        }
+    }
+    if !unguarded.is_empty() {
+        text += "\nNot searched for secrets:\n";
+        text.extend(unguarded.iter().map(|why| format!("{}\n", Inert(why))));
     }
     if !warnings.is_empty() {
         text += "\nWarnings:\n";

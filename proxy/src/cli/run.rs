@@ -42,6 +42,7 @@ pub(super) fn run(args: &RunArgs, given: Given) -> anyhow::Result<ExitCode> {
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     limits::tune(&first_look.options.limits);
     keeper.learn(&first_look)?;
+    let secrets = policy::guard(&keeper, &first_look)?;
     let options = first_look.into_options();
 
     let authority =
@@ -51,7 +52,8 @@ pub(super) fn run(args: &RunArgs, given: Given) -> anyhow::Result<ExitCode> {
         .prefix("fetchfence-")
         .tempdir()
         .context("cannot make a temporary folder")?;
-    let clients = Clients::new(fs::canonicalize(scratch.path())?);
+    let clients =
+        Clients::new(fs::canonicalize(scratch.path())?).with(secrets.credentials.variables());
     clients.write_files(&authority, &options.proxy, &keeper.places)?;
     if confinement.is_some() {
         // The command may give the terminal to another group, and we still have lines to write.
@@ -85,6 +87,7 @@ pub(super) fn run(args: &RunArgs, given: Given) -> anyhow::Result<ExitCode> {
     };
     let prepared = Fence::start(
         policy,
+        secrets,
         authority,
         &options.proxy,
         (&log, sharing),

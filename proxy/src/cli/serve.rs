@@ -24,6 +24,7 @@ pub(super) fn run(args: &ServeArgs, given: Given) -> anyhow::Result<ExitCode> {
     let first_look = keeper.view()?;
     limits::tune(&first_look.options.limits);
     keeper.learn(&first_look)?;
+    let secrets = policy::guard(&keeper, &first_look)?;
     let (options, places) = (first_look.into_options(), keeper.places.clone());
 
     sys::raise_descriptor_limit();
@@ -40,7 +41,7 @@ pub(super) fn run(args: &ServeArgs, given: Given) -> anyhow::Result<ExitCode> {
         let loaded = keeper.begin(Role::Serve)?;
         let introduce = policy::introduction(&loaded, &format!("mode {}", loaded.policy.posture().mode.as_str()));
         let Loaded { policy, held, .. } = loaded;
-        let fence = Fence::start(policy, authority, &options.proxy, (&log, Sharing::Rotated), listeners, Console::start(false)?)?;
+        let fence = Fence::start(policy, secrets, authority, &options.proxy, (&log, Sharing::Rotated), listeners, Console::start(false)?)?;
         let watcher = Watcher::start(keeper, fence.clone(), held)?;
         env::remember_proxy(&places, address);
         introduce();

@@ -45,6 +45,7 @@ pub(crate) fn is_ours_to_set(variable: &str) -> bool {
 /// The set-up for clients that will find its files in `folder`.
 pub(crate) struct Clients {
     folder: PathBuf,
+    placeholders: BTreeMap<String, String>,
 }
 
 pub(crate) struct ClientFile {
@@ -55,7 +56,12 @@ pub(crate) struct ClientFile {
 
 impl Clients {
     pub(crate) fn new(folder: PathBuf) -> Self {
-        Self { folder }
+        Self { folder, placeholders: BTreeMap::new() }
+    }
+
+    /// With variables that stand in for the credentials that the proxy holds.
+    pub(crate) fn with(self, placeholders: BTreeMap<String, String>) -> Self {
+        Self { placeholders, ..self }
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -132,7 +138,7 @@ impl Clients {
             _ => template.to_owned(),
         };
         let Table { trust, proxy, set, append } = &*TABLE;
-        let mut variables = BTreeMap::new();
+        let mut variables = self.placeholders.clone();
         variables.extend(trust.iter().map(|name| (name.clone(), path(BUNDLE))));
         variables.extend(proxy.iter().map(|name| (name.clone(), url.clone())));
         variables.extend(set.iter().map(|(name, template)| (name.clone(), fill(template))));

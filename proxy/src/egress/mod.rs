@@ -1,5 +1,5 @@
 //! The only way out. The resolver takes a `Cleared`, the dialler a `Route`, and a request is sent
-//! only with an `Approved` for the same target.
+//! only with a `Screened` for the same target.
 
 mod dial;
 mod handshake;

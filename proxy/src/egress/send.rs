@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
-use fetchfence_policy::{Approved, Route};
-use http::header::{COOKIE, HOST};
+use fetchfence_policy::Route;
+use fetchfence_policy::secrets::Screened;
+use http::header::{ACCEPT_ENCODING, COOKIE, HOST};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Response, Uri, Version};
 use hyper::body::{Body, Incoming};
@@ -14,21 +15,28 @@ use super::handshake::{Sender, Wire};
 use super::pool::Origin;
 use super::{Egress, Lease};
 use crate::audit::Exchange;
+use crate::guard::{Echo, ForHost};
 use crate::inspect::Upload;
 use crate::limits;
 use crate::stop::{Failure, FailureKind};
 
 impl Egress {
-    /// `request` is in origin form, with a `Host` header.
+    /// `request` is in origin form, with a `Host` header. The response must go through the [`Echo`].
     pub(crate) async fn send(
         &self,
-        approved: &Approved,
+        screened: &Screened,
+        credentials: &ForHost<'_>,
         route: &Route,
         wire: Wire,
         mut request: Request<Upload>,
         exchange: &Exchange,
-    ) -> Result<(Response<Incoming>, Lease), Failure> {
-        assert_eq!(approved.target(), route.target(), "an approval is for one target");
+    ) -> Result<(Response<Incoming>, Lease, Option<Echo>), Failure> {
+        assert_eq!(screened.approved().target(), route.target(), "an approval is for one target");
+        // On such a wire, every lease is of a connection whose certificate has been verified.
+        let echo = wire.is_tls().then(|| credentials.attach(request.headers_mut())).flatten();
+        if echo.is_some() {
+            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
         let origin = self.pool.origin(route.target(), wire, exchange.client().partition());
         let mut may_reuse = true;
         loop {
@@ -51,7 +59,7 @@ impl Egress {
             let mut error = match outcome.await? {
                 Ok(response) => {
                     self.metrics.first_byte_seconds.observe(started.elapsed().as_secs_f64());
-                    return Ok((response, lease));
+                    return Ok((response, lease, echo));
                 }
                 Err(error) => error,
             };

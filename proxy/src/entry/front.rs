@@ -1,4 +1,4 @@
-//! The proxy's own port: CONNECT, requests with an absolute URL, and our two pages.
+//! The proxy's own port: CONNECT, requests with an absolute URL, and our own pages.
 
 use std::sync::Arc;
 
@@ -98,7 +98,21 @@ fn own_page(caller: &Caller, path: &str) -> Response<Reply> {
             inspect::text(StatusCode::OK, caller.fence.leaves.authority().certificate_pem())
         }
         "/why" => inspect::text(StatusCode::OK, caller.fence.audit.why(caller.client.ip())),
-        _ => inspect::text(StatusCode::NOT_FOUND, "fetchfence serves /ca.pem and /why\n".into()),
+        "/credentials" => inspect::text(
+            StatusCode::OK,
+            caller
+                .fence
+                .secrets
+                .credentials
+                .names()
+                .iter()
+                .map(|name| format!("{name}\n"))
+                .collect(),
+        ),
+        _ => inspect::text(
+            StatusCode::NOT_FOUND,
+            "fetchfence serves /ca.pem, /credentials and /why\n".into(),
+        ),
     }
 }
 

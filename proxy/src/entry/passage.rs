@@ -31,7 +31,7 @@ pub(crate) async fn open(
     let cleared =
         if caller.entry == Entry::Capture { cleared.under_any_loopback_name() } else { cleared };
     exchange.allowed_by(cleared.warrant(), Some(cleared.passage()));
-    let route = fence.egress.route(&cleared).await?;
+    let route = fence.route(&cleared).await?;
     let tunnel = match cleared.passage() {
         // The origin hears nothing, not even a handshake, until a request has been approved.
         Passage::Inspect => {
@@ -67,8 +67,9 @@ pub(crate) async fn carry(Opened { site, tunnel }: Opened, mut socket: Socket) {
     };
     match (tunnel, opening) {
         (Some((upstream, exchange)), None | Some(Opening::Tls)) => {
-            site.into_tunnel();
-            relay::tunnel(&mut socket, &mut upstream.into_tcp(), &cleared, &exchange).await;
+            let allowance = site.into_tunnel();
+            relay::tunnel(&mut socket, &mut upstream.into_tcp(), &cleared, &allowance, &exchange)
+                .await;
         }
         (tunnel, opening) => {
             tunnel.into_iter().for_each(|(_, exchange)| exchange.dismiss());

@@ -13,8 +13,10 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::audit::{Console, Sharing};
 use crate::fence::Fence;
+use crate::guard::Secrets;
 use crate::limits;
 use crate::options::Options;
+use crate::sources::Places;
 
 /// A client's connection to a proxy that tunnels to 127.0.0.1, and an origin there.
 async fn start() -> (TcpStream, TcpListener, SocketAddr) {
@@ -25,6 +27,7 @@ async fn start() -> (TcpStream, TcpListener, SocketAddr) {
         .push(Rule::parse(Effect::Allow(Access::Tunnel), "127.0.0.1", source).unwrap().into());
     let fence = Fence::start(
         Policy::merge(&[flags], Posture::default()),
+        Secrets::none(&Places::from_environment()).into(),
         Authority::generate(Lifetime::days(1)).unwrap(),
         &Options::parse_from([""; 0]).proxy,
         ("/dev/null".as_ref(), Sharing::Pinned),

@@ -6,18 +6,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
-use fetchfence_policy::{Reason, Refusal};
+use bytes::Bytes;
+use fetchfence_policy::Refusal;
 use http::header::{EXPECT, HeaderValue, TRANSFER_ENCODING};
-use http::{Request, StatusCode};
-use http_body_util::BodyExt;
+use http::{HeaderMap, Request, StatusCode};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::gather::{self, Held};
 use super::headers;
+use super::sieve::Sieve;
 use crate::audit::{Direction, Exchange};
 use crate::egress::Lease;
+use crate::guard::Echo;
 use crate::limits;
 use crate::stop::{FailureKind, Stop};
 
@@ -27,15 +29,22 @@ struct Counted {
     /// Frames that come before the source's.
     ahead: VecDeque<Frame<Bytes>>,
     source: Option<Incoming>,
+    filter: Option<Box<Filter>>,
     exchange: Option<(Arc<Exchange>, Direction)>,
 }
 
-/// The start of a request's body, read in order to judge it.
-#[derive(Default)]
-pub(super) struct Held {
-    data: Bytes,
-    trailers: Option<Frame<Bytes>>,
-    is_whole: bool,
+#[expect(clippy::large_enum_variant, reason = "it is boxed")]
+enum Filter {
+    Sieve(Sieve),
+    Echo(Echo),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Broken {
+    #[error(transparent)]
+    Cut(#[from] hyper::Error),
+    #[error("the rest of the body was refused")]
+    Refused(Box<Refusal>),
 }
 
 /// A request's body, on its way to the origin.
@@ -57,18 +66,14 @@ impl Upload {
         Self { body: Counted::default(), go_ahead: None }
     }
 
-    pub(super) fn new(held: Held, rest: Option<Incoming>, exchange: &Arc<Exchange>) -> Self {
-        let source =
-            rest.filter(|rest| !held.is_whole && held.trailers.is_none() && !rest.is_end_stream());
-        let ahead = (!held.data.is_empty())
-            .then(|| Frame::data(held.data))
-            .into_iter()
-            .chain(held.trailers)
-            .collect();
-        Self {
-            body: Counted { ahead, source, exchange: Some((exchange.clone(), Direction::Up)) },
-            go_ahead: None,
-        }
+    pub(super) fn new(
+        held: Held,
+        rest: &mut Option<Incoming>,
+        sieve: Sieve,
+        exchange: &Arc<Exchange>,
+    ) -> Result<Self, Refusal> {
+        let body = Counted::new(held, rest, Some(Filter::Sieve(sieve)), exchange, Direction::Up)?;
+        Ok(Self { body, go_ahead: None })
     }
 
     pub(crate) fn frame_for_http1(request: &mut Request<Self>) {
@@ -104,25 +109,75 @@ impl Reply {
         }
     }
 
-    pub(super) fn origin(body: Incoming, lease: Lease, exchange: &Arc<Exchange>) -> Self {
-        let exchange = Some((exchange.clone(), Direction::Down));
-        Self {
-            body: Counted { ahead: VecDeque::new(), source: Some(body), exchange },
-            _lease: Some(lease),
-        }
-    }
-}
-
-impl Held {
-    /// The body, if this is all of it.
-    pub(super) fn whole(&self) -> Option<&[u8]> {
-        self.is_whole.then_some(&self.data)
+    pub(super) fn origin(
+        held: Held,
+        mut rest: Option<Incoming>,
+        echo: Option<Echo>,
+        lease: Lease,
+        exchange: &Arc<Exchange>,
+    ) -> Result<Self, Refusal> {
+        let body =
+            Counted::new(held, &mut rest, echo.map(Filter::Echo), exchange, Direction::Down)?;
+        Ok(Self { body, _lease: Some(lease) })
     }
 }
 
 impl Counted {
+    /// Takes `rest` unless the filter refuses what is held.
+    fn new(
+        held: Held,
+        rest: &mut Option<Incoming>,
+        filter: Option<Filter>,
+        exchange: &Arc<Exchange>,
+        direction: Direction,
+    ) -> Result<Self, Refusal> {
+        let mut body = Self {
+            filter: filter.map(Box::new),
+            exchange: Some((exchange.clone(), direction)),
+            ..Self::default()
+        };
+        let is_last = held.is_whole
+            || held.trailers.is_some()
+            || rest.as_ref().is_none_or(Body::is_end_stream);
+        body.take_in(held.data, held.trailers, is_last)?;
+        body.source = rest.take().filter(|_| !is_last);
+        Ok(body)
+    }
+
+    fn take_in(
+        &mut self,
+        data: Bytes,
+        mut trailers: Option<HeaderMap>,
+        is_last: bool,
+    ) -> Result<(), Refusal> {
+        let pieces = match self.filter.as_deref_mut() {
+            Some(Filter::Sieve(sieve)) => {
+                trailers.iter().try_for_each(|trailers| sieve.check_trailers(trailers))?;
+                sieve.pass(data, is_last)?
+            }
+            Some(Filter::Echo(echo)) => {
+                trailers.iter_mut().for_each(|trailers| echo.mask_headers(trailers));
+                [Bytes::new(), echo.pass(&data, is_last)]
+            }
+            None => [Bytes::new(), data],
+        };
+        self.ahead.extend(pieces.into_iter().filter(|piece| !piece.is_empty()).map(Frame::data));
+        self.ahead.extend(trailers.map(Frame::trailers));
+        Ok(())
+    }
+
     fn is_end(&self) -> bool {
-        self.ahead.is_empty() && self.source.as_ref().is_none_or(Body::is_end_stream)
+        self.ahead.is_empty()
+            && self.source.as_ref().is_none_or(Body::is_end_stream)
+            && self.filtered() == 0
+    }
+
+    fn filtered(&self) -> usize {
+        match self.filter.as_deref() {
+            Some(Filter::Sieve(sieve)) => sieve.held(),
+            Some(Filter::Echo(echo)) => echo.held(),
+            None => 0,
+        }
     }
 
     fn size(&self) -> SizeHint {
@@ -132,39 +187,74 @@ impl Counted {
             .map(|frame| frame.data_ref().map(|data| data.len() as u64))
             .sum::<Option<u64>>();
         let rest = self.source.as_ref().map_or(Some(0), |source| source.size_hint().exact());
-        ahead.zip(rest).map(|(ahead, rest)| SizeHint::with_exact(ahead + rest)).unwrap_or_default()
+        ahead
+            .zip(rest)
+            .map(|(ahead, rest)| SizeHint::with_exact(ahead + self.filtered() as u64 + rest))
+            .unwrap_or_default()
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = match (self.ahead.pop_front(), &mut self.source) {
-            (None, Some(source)) => ready!(Pin::new(source).poll_frame(cx)),
-            (ahead, _) => ahead.map(Ok),
-        };
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        let frame = ready!(self.poll_filtered(cx));
         match (&frame, &self.exchange) {
             (Some(Ok(frame)), Some((exchange, direction))) => {
                 exchange.count(*direction, frame.data_ref().map_or(0, Bytes::len));
             }
-            (Some(Err(error)), Some((exchange, direction))) => {
+            (Some(Err(Broken::Cut(error))), Some((exchange, direction))) => {
                 let context = match direction {
                     Direction::Up => "the client's body was cut",
                     Direction::Down => "the origin's body was cut",
                 };
                 exchange.stopped(&FailureKind::Cut.caused_by(context, error).into());
             }
+            (Some(Err(Broken::Refused(refusal))), Some((exchange, _))) => {
+                exchange.stopped(&Stop::Refused((**refusal).clone()));
+                self.source
+                    .take()
+                    .into_iter()
+                    .for_each(|rest| drop(tokio::spawn(gather::discard(rest))));
+            }
             _ => {}
         }
         Poll::Ready(frame)
+    }
+
+    fn poll_filtered(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        loop {
+            let (None, Some(source)) = (self.ahead.front(), &mut self.source) else {
+                return Poll::Ready(self.ahead.pop_front().map(Ok));
+            };
+            let frame = ready!(Pin::new(&mut *source).poll_frame(cx)).transpose()?;
+            if self.filter.is_none() {
+                return Poll::Ready(frame.map(Ok));
+            }
+            let has_ended = frame.as_ref().is_none_or(Frame::is_trailers) || source.is_end_stream();
+            // With its last byte, a body of known length is complete to whoever receives it.
+            let is_last = has_ended || source.size_hint().exact() == Some(0);
+            let (data, trailers) = match frame.map(Frame::into_data) {
+                Some(Ok(data)) => (data, None),
+                Some(Err(frame)) => (Bytes::new(), frame.into_trailers().ok()),
+                None => (Bytes::new(), None),
+            };
+            self.take_in(data, trailers, is_last)
+                .map_err(|refusal| Broken::Refused(refusal.into()))?;
+            if has_ended {
+                self.source = None;
+            }
+        }
     }
 }
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Broken;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         if let Some(go_ahead) = &mut self.go_ahead {
             ready!(go_ahead.as_mut().poll(cx));
             self.go_ahead = None;
@@ -183,12 +273,12 @@ impl Body for Upload {
 
 impl Body for Reply {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Broken;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         self.body.poll(cx)
     }
 
@@ -199,51 +289,4 @@ impl Body for Reply {
     fn size_hint(&self) -> SizeHint {
         self.body.size()
     }
-}
-
-/// Reads a body whose content decides the verdict. It stops at trailers, or once past `limit`.
-pub(super) async fn gather(body: &mut Option<Incoming>, limit: usize) -> Result<Held, Stop> {
-    let Some(body) = body.as_mut().filter(|body| body.size_hint().lower() <= limit as u64) else {
-        return Ok(Held::default());
-    };
-    let read = async {
-        let (mut data, mut trailers) = (BytesMut::new(), None);
-        let mut shares = take_share(0)?;
-        while data.len() <= limit && trailers.is_none() {
-            let Some(frame) = body.frame().await else {
-                return Ok(Held { data: data.freeze(), trailers, is_whole: true });
-            };
-            match frame
-                .map_err(|_| headers::malformed("the request's body is malformed or cut"))?
-                .into_data()
-            {
-                Ok(more) => {
-                    shares.merge(take_share(more.len())?);
-                    data.extend_from_slice(&more);
-                }
-                Err(frame) => trailers = Some(frame),
-            }
-        }
-        Ok(Held { data: data.freeze(), trailers, is_whole: false })
-    };
-    let outcome = timeout(limits::HELD_BODY, read).await;
-    outcome.unwrap_or_else(|_| Err(headers::malformed("the request's body did not arrive in time")))
-}
-
-/// A part of the memory that all bodies being gathered may take together.
-fn take_share(bytes: usize) -> Result<SemaphorePermit<'static>, Refusal> {
-    static MEMORY: Semaphore = Semaphore::const_new(limits::HELD_BODIES);
-    let full = |_| {
-        Refusal::advising(
-            Reason::Limit,
-            "too many large reads wait to be judged",
-            "retry, with fewer at once",
-        )
-    };
-    MEMORY.try_acquire_many(bytes as u32).map_err(full)
-}
-
-/// Reads and drops the body of a request that will not be sent.
-pub(super) async fn discard(mut body: Incoming) {
-    let _ = timeout(limits::DISCARD, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }

@@ -59,6 +59,8 @@ pub(super) fn prepare_request(head: &mut request::Parts, target: &Target) -> boo
     let websocket = head.version == Version::HTTP_11 && names_websocket(headers);
     let trailers = lists(headers, &header::TE, "trailers");
     strip_hop(headers, websocket);
+    // Compressed messages could not be scanned.
+    headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
     if trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }

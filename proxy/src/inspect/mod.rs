@@ -2,12 +2,16 @@
 
 mod body;
 mod connection;
+mod gather;
 mod headers;
 mod redirect;
 mod reply;
 mod request;
+mod screen;
 mod server;
+mod sieve;
 mod site;
+mod websocket;
 
 use std::sync::Arc;
 
@@ -15,9 +19,10 @@ pub(crate) use self::body::{Reply, Upload};
 pub(crate) use self::connection::connection;
 pub(crate) use self::redirect::Redirects;
 pub(crate) use self::reply::{stopped, text};
-pub(crate) use self::request::{Handover, absolute};
+pub(crate) use self::request::absolute;
 pub(crate) use self::server::{Answer, Served, Via, serve_http1, unreadable};
 pub(crate) use self::site::Site;
+pub(crate) use self::websocket::Handover;
 use crate::audit::{Exchange, Subject};
 use crate::entry::{Client, Entry};
 use crate::fence::Fence;

@@ -101,7 +101,7 @@ async fn check(caller: &Caller, from: &Hop, to: &Hop) -> Result<(), Stop> {
     let approval = cleared.approve(&to.action)?;
     // The target that answered has just been screened.
     if to.target != from.target {
-        caller.fence.egress.route(&cleared).await?;
+        caller.fence.route(&cleared).await?;
     }
     if let Approval::Granted(approved) = approval
         && let Warrant::Observed(refusal) = approved.warrant().clone()

@@ -22,7 +22,7 @@ pub(crate) fn text(status: StatusCode, text: String) -> Response<Reply> {
 
 /// Notes a refusal or failure in its exchange, and words it for the client.
 pub(crate) fn stopped(exchange: &Exchange, stop: &Stop) -> Response<Reply> {
-    let subject = exchange.subject();
+    let (subject, guard) = (exchange.subject(), exchange.guard());
     let host = subject.target.as_ref().map_or("the request".into(), |target| target.brief());
     let (status, error, verb, cause, detail, fix) = match stop {
         Stop::Refused(refusal) | Stop::Malformed(refusal) => {
@@ -55,11 +55,16 @@ pub(crate) fn stopped(exchange: &Exchange, stop: &Stop) -> Response<Reply> {
     exchange.stopped(stop);
     exchange.answered(status);
 
-    let mut body =
-        format!("fetchfence: {verb} {} ({cause}): {}\n", Inert(subject.describe()), Inert(detail));
-    body.extend(fix.map(|fix| format!("Fix: {}\n", Inert(fix))));
+    let mut body = format!(
+        "fetchfence: {verb} {} ({cause}): {}\n",
+        Inert(subject.describe(&guard)),
+        Inert(guard.scrub(detail))
+    );
+    body.extend(fix.map(|fix| format!("Fix: {}\n", Inert(guard.scrub(&fix)))));
     let mut response = text(status, body);
-    if let Ok(phrase) = ReasonPhrase::try_from(format!("fetchfence {verb} {host} ({cause})")) {
+    if let Ok(phrase) =
+        ReasonPhrase::try_from(format!("fetchfence {verb} {} ({cause})", guard.scrub(&host)))
+    {
         response.extensions_mut().insert(phrase);
     }
     if let Ok(value) =

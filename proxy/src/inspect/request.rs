@@ -1,29 +1,22 @@
-//! The way of one request: name, head, body if that decides, address, origin, redirect.
+//! The way of one request: name, head, body if that decides, secrets, address, origin, redirect.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use fetchfence_certs::Offer;
+use fetchfence_policy::secrets::Treatment;
 use fetchfence_policy::{Action, Approval, BodySize, Reason, Refusal, Target};
+use http::header::{ACCEPT_ENCODING, HeaderValue};
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use super::{Answer, Caller, Reply, Site, Upload, body, headers, redirect, reply};
+use super::gather::{self, Held};
+use super::{Answer, Caller, Handover, Reply, Site, headers, redirect, reply, screen};
 use crate::audit::{Exchange, Subject};
 use crate::egress::Wire;
-use crate::relay;
+use crate::limits;
 use crate::stop::{FailureKind, Stop};
-
-/// A WebSocket that the origin has accepted, waiting for the client's connection.
-pub(crate) struct Handover {
-    origin: OnUpgrade,
-    exchange: Arc<Exchange>,
-}
 
 /// Where a request is going, and the connection that it is inside of, if any.
 struct Destination<'a> {
@@ -104,7 +97,7 @@ async fn handle(
     };
     outcome.unwrap_or_else(|stop| {
         if let Some(body) = body.filter(|body| !waits && !body.is_end_stream()) {
-            tokio::spawn(body::discard(body));
+            tokio::spawn(gather::discard(body));
         }
         reply::stopped(&exchange, &stop).into()
     })
@@ -127,16 +120,19 @@ async fn forward(
     };
     headers::check(&head, &cleared)?;
     let (approved, held) = match cleared.approve(action)? {
-        Approval::Granted(approved) => (approved, body::Held::default()),
+        Approval::Granted(approved) => (approved, Held::default()),
         Approval::IfBodyReads(provisional) => {
-            let held = Box::pin(body::gather(body, provisional.body_limit())).await?;
+            let held = Box::pin(gather::whole(body, provisional.body_limit())).await?;
             (provisional.confirm(&head.headers, held.whole())?, held)
         }
     };
     exchange.allowed_by(approved.warrant().clone(), None);
+    let credentials = fence.secrets.credentials.for_host(&target);
+    let screened =
+        screen::head(&fence.secrets, &credentials, &cleared, approved, action, &head.headers)?;
     let route = match site {
         Some(site) => site.route(&cleared).await?,
-        None => fence.egress.route(&cleared).await?,
+        None => fence.route(&cleared).await?,
     };
 
     let wire = match (tls, head.version == Version::HTTP_2) {
@@ -149,10 +145,17 @@ async fn forward(
         caller.client.keep_apart();
     }
     let websocket = headers::prepare_request(&mut head, &target);
-    let upload = Upload::new(held, body.take(), exchange);
+    let allowance = fence.budget.for_host(&target.host);
+    let upload = screen::body(&screened, &mut head, held, body, &allowance, exchange).await?;
+    let signs_in = screened.treatment() == Treatment::SignIn;
+    if signs_in {
+        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
     let request = Request::from_parts(head, upload);
-    let (mut response, lease) =
-        fence.egress.send(&approved, &route, wire, request, exchange).await?;
+    let sent = fence.egress.send(&screened, &credentials, &route, wire, request, exchange).await;
+    // A body that was refused on its way makes the sending fail.
+    exchange.refusal().map_or(Ok(()), Err)?;
+    let (mut response, lease, echo) = sent?;
     exchange.answered(response.status());
 
     if response.status().is_redirection()
@@ -167,25 +170,34 @@ async fn forward(
             .because("the origin switched to a protocol that nobody asked for")
             .into());
     }
-    let then = switching.then(|| Handover {
-        origin: hyper::upgrade::on(&mut response),
-        exchange: exchange.clone(),
-    });
+    let upgrade = switching.then(|| hyper::upgrade::on(&mut response));
     let (mut head, body) = response.into_parts();
     headers::prepare_response(&mut head, switching);
-    Ok(Answer { response: Response::from_parts(head, Reply::origin(body, lease, exchange)), then })
-}
-
-impl Handover {
-    /// `rest` is what the client sent right after its request.
-    pub(crate) async fn relay(self, client: impl AsyncRead + AsyncWrite + Unpin, rest: Bytes) {
-        let (from_client, to_client) = tokio::io::split(client);
-        let client = tokio::io::join(rest.as_ref().chain(from_client), to_client);
-        match self.origin.await {
-            Ok(origin) => relay::streams(client, TokioIo::new(origin), &self.exchange).await,
-            Err(error) => self
-                .exchange
-                .stopped(&FailureKind::Cut.caused_by("the upgrade failed", &error).into()),
-        }
+    if let Some(echo) = &echo {
+        echo.mask_headers(&mut head.headers);
+        head.extensions.remove::<hyper::ext::ReasonPhrase>();
     }
+    let (mut body, mut held) = (Some(body), Held::default());
+    if signs_in && head.status.is_success() {
+        // The client may use its new token at once.
+        held = Box::pin(gather::whole(&mut body, limits::SMALL_BODY)).await?;
+        fence.secrets.issued(screened.issued(&held.data));
+    }
+    let (echo, then) = match upgrade {
+        Some(origin) => (
+            None,
+            Some(Handover {
+                origin,
+                exchange: exchange.clone(),
+                screened: screened.into(),
+                allowance,
+                echo: echo.map(Box::new),
+            }),
+        ),
+        None => (echo, None),
+    };
+    Ok(Answer {
+        response: Response::from_parts(head, Reply::origin(held, body, echo, lease, exchange)?),
+        then,
+    })
 }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::Caller;
 use crate::audit::Subject;
+use crate::guard::Allowance;
 use crate::stop::Stop;
 use crate::{limits, lock};
 
@@ -53,8 +54,9 @@ impl Site {
     }
 
     /// Ends it as a site, because it has become a tunnel with a record of its own.
-    pub(crate) fn into_tunnel(self) {
+    pub(crate) fn into_tunnel(self) -> Allowance {
         self.recorded.store(true, Relaxed);
+        self.caller.fence.budget.for_host(&self.target.host)
     }
 
     pub(super) fn note_request(&self) {
@@ -82,7 +84,7 @@ impl Site {
                 return Ok(current.route.clone());
             }
         }
-        let route = self.caller.fence.egress.route(cleared).await?;
+        let route = self.caller.fence.route(cleared).await?;
         *lock(&self.current) =
             Current { cleared: cleared.clone(), route: route.clone(), routed: Instant::now() };
         Ok(route)

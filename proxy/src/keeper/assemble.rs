@@ -38,6 +38,7 @@ impl Keeper {
         })?;
         found.documents.push(Document { warnings, ..self.request.flags.clone() });
 
+        let ours = found.documents.len();
         let managed = options.sources.managed_dir.clone().unwrap_or(Places::MANAGED.into());
         let mut slots = vec![Slot::ManagedSettings(stored(&managed))];
         slots.extend(options.sources.settings.iter().map(stored).map(Slot::NamedSettings));
@@ -52,12 +53,22 @@ impl Keeper {
         slots.into_iter().try_for_each(|slot| self.gather(slot, &mut found))?;
 
         let Gathered { mut documents, broken, slots } = found;
+        let masked = in_force(&documents[ours..])
+            .filter_map(|setting| match &setting.item {
+                Item::Option(key, values) if key == "credential" => values.first()?.parse().ok(),
+                _ => None,
+            })
+            .collect();
         let project = Project::find(self.start.clone());
         let mut posture = Posture {
             mode: if options.proxy.observe { Mode::Observe } else { Mode::Enforce },
             no_inspect: options.proxy.no_inspect,
             project_trusted: options.sources.trust_project || self.is_trusted(&project, &documents),
             expected: Vec::new(),
+            conversations: Vec::new(),
+            keys_vary: in_force(&documents).any(|setting| {
+                setting.item == Item::KeyHelper && setting.source.scope != Scope::Project
+            }),
             mcp_servers: self
                 .snapshots
                 .values()
@@ -108,6 +119,7 @@ impl Keeper {
             presets,
             untrusted_presets,
             models,
+            masked,
             held,
             broken,
             slots,
@@ -189,6 +201,8 @@ impl Keeper {
         named.sort();
         named.dedup();
         gateways.sort();
+        posture.conversations =
+            presets::conversations(gateways.iter().map(|(.., place)| place.clone()).collect());
         let (mut names, mut models) = (Vec::new(), Vec::new());
         for (scope, held, name) in named {
             let Some(preset) = presets::get(&name).filter(|_| !names.contains(&name)) else {
@@ -247,6 +261,13 @@ impl Loaded {
             .chain(networks.map(|listed| {
                 format!("+ allow-net {}  ({})", listed.item.range, listed.item.source)
             }))
+            .chain(
+                self.policy
+                    .permits()
+                    .iter()
+                    .filter(|listed| listed.standing == Standing::Untrusted)
+                    .map(|listed| format!("+ allow-secret {}  ({})", listed.item.0, listed.item.1)),
+            )
             .chain(self.untrusted_presets.iter().map(|name| format!("+ preset {name}")))
             .collect()
     }

@@ -22,6 +22,7 @@ pub(crate) use self::presence::Role;
 use self::presence::{Activity, Presence};
 use self::take_in::Snapshot;
 pub(crate) use self::watcher::Watcher;
+use crate::guard::Credential;
 use crate::options::{Given, Options};
 use crate::sources::{Places, Project, SettingsFile, Slot, Stamp, read_if_present};
 use crate::state::{self, State};
@@ -62,6 +63,8 @@ pub(crate) struct Loaded {
     untrusted_presets: Vec<String>,
     /// For each agent's preset, the request that it cannot work without.
     pub(crate) models: Vec<(String, Hop)>,
+    /// The variables that Claude Code's settings mask.
+    pub(crate) masked: Vec<Credential>,
     pub(crate) held: Vec<Held>,
     /// Files whose last good version is in force.
     pub(crate) broken: Vec<String>,

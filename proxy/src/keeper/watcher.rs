@@ -70,6 +70,7 @@ fn apply(
     match outcome {
         Ok(loaded) => {
             now_broken.extend(loaded.broken.iter().map(ToString::to_string));
+            fence.secrets.search_for(&loaded);
             reload = fence.apply(loaded.policy).then_some(Reload::Applied);
             fence.audit.metrics.held_changes.set(loaded.held.len() as i64);
             let reported = held.len().min(limits::PRINTED_LINES);

@@ -33,6 +33,9 @@ pub(crate) struct Model {
     gateway: Option<String>,
     #[serde(default)]
     elsewhere: Vec<String>,
+    /// Other requests that carry a conversation.
+    #[serde(default)]
+    conversations: Vec<Pattern>,
 }
 
 static PRESETS: LazyLock<BTreeMap<String, Preset>> =
@@ -44,6 +47,21 @@ pub(crate) fn names() -> Vec<&'static str> {
 
 pub(crate) fn get(name: &str) -> Option<&'static Preset> {
     PRESETS.get(name)
+}
+
+/// The requests that carry a conversation to a model, whether or not its preset is in force.
+pub(crate) fn conversations(gateways: Vec<String>) -> Vec<Pattern> {
+    let mut patterns = Vec::new();
+    for model in PRESETS.values().filter_map(|preset| preset.model.as_ref()) {
+        let places =
+            gateways.iter().cloned().chain(model.callers_gateway()).chain([model.host.clone()]);
+        let posts = places
+            .flat_map(|place| model.posts.iter().map(move |path| format!("POST {place}{path}")));
+        patterns.extend(
+            posts.filter_map(|text| text.parse().ok()).chain(model.conversations.iter().cloned()),
+        );
+    }
+    patterns
 }
 
 /// Where a preset's rules are said to stand.

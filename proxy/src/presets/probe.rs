@@ -18,6 +18,7 @@ use serde::Deserialize;
 use crate::audit::{self, Console, Sharing};
 use crate::clients::Clients;
 use crate::fence::Fence;
+use crate::guard::Secrets;
 use crate::options::ProxyFlags;
 use crate::sources::{Places, Project};
 use crate::{entry, limits};
@@ -37,16 +38,6 @@ pub(crate) struct Probe {
 impl Probe {
     /// The files that configure the package manager. A folder stands for the files in it too.
     pub(crate) fn files(&self, places: &Places) -> Vec<PathBuf> {
-        let locate = |text: &String| match text
-            .strip_prefix('$')
-            .map(|rest| rest.split_at(rest.find('/').unwrap_or(rest.len())))
-        {
-            Some((variable, rest)) => env::var_os(variable).map(|mut path| {
-                path.push(rest);
-                path.into()
-            }),
-            None => Some(places.expand(text)),
-        };
         let with_content = |path: PathBuf| {
             let inside: BTreeSet<_> = fs::read_dir(&path)
                 .into_iter()
@@ -59,7 +50,12 @@ impl Probe {
         let state = places.state().unwrap_or_default();
         let above =
             state.ancestors().flat_map(|folder| self.above.iter().map(|name| folder.join(name)));
-        self.files.iter().filter_map(locate).chain(above).flat_map(with_content).collect()
+        self.files
+            .iter()
+            .filter_map(|text| places.locate(text))
+            .chain(above)
+            .flat_map(with_content)
+            .collect()
     }
 
     pub(crate) fn variables(&self) -> Vec<Option<std::ffi::OsString>> {
@@ -91,6 +87,7 @@ impl Probe {
             let address = listener.local_addr()?;
             let fence = Fence::start(
                 read_anything(policy),
+                Secrets::none(places).into(),
                 authority,
                 flags,
                 (&log, Sharing::Pinned),
@@ -186,5 +183,7 @@ fn read_anything(policy: &Policy) -> Policy {
     for network in policy.networks().iter().filter_map(Listed::active) {
         document.set(Item::Network(network.range), network.source.clone());
     }
+    // The package manager is the user's own, and takes its token to hosts that no rule names yet.
+    "*=*".parse().into_iter().for_each(|permit| document.set(Item::Permit(permit), source.clone()));
     Policy::merge(&[document], Posture::default())
 }

@@ -52,7 +52,7 @@ impl Buffer {
     }
 
     /// Appends what `reader` has. Zero means the end of the stream, or that the buffer is full.
-    pub(super) async fn fill(
+    pub(crate) async fn fill(
         &mut self,
         reader: &mut (impl AsyncRead + Unpin),
     ) -> io::Result<usize> {

@@ -7,6 +7,7 @@ mod socket;
 mod splice;
 mod tunnel;
 
+pub(crate) use self::buffer::Buffer;
 pub(crate) use hello::{Opening, read_hello, sniff};
 pub(crate) use socket::{OriginTls, Socket};
-pub(crate) use tunnel::{streams, tunnel};
+pub(crate) use tunnel::tunnel;

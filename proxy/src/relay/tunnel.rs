@@ -2,7 +2,7 @@
 
 use std::io;
 
-use fetchfence_policy::Cleared;
+use fetchfence_policy::{Cleared, Refusal};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -11,6 +11,7 @@ use super::buffer::Buffer;
 use super::hello::{Opening, read_hello, sniff};
 use super::socket::Socket;
 use crate::audit::{Direction, Exchange};
+use crate::guard::Allowance;
 use crate::stop::{FailureKind, Stop};
 
 /// The origin may speak first. No byte of the client's passes before its TLS hello, if it sends
@@ -19,6 +20,7 @@ pub(crate) async fn tunnel(
     client: &mut Socket,
     origin: &mut TcpStream,
     cleared: &Cleared,
+    allowance: &Allowance,
     exchange: &Exchange,
 ) {
     let (mut from_client, mut to_client) = client.tcp.split();
@@ -30,7 +32,7 @@ pub(crate) async fn tunnel(
             Box::pin(read_hello(ahead, &mut from_client, cleared)).await?;
         }
         let count = |bytes| exchange.count(Direction::Up, bytes);
-        let outcome = pump(ahead, &mut from_client, &mut to_origin, count).await;
+        let outcome = pump(ahead, &mut from_client, &mut to_origin, allowance, count).await;
         exchange.delivered();
         match outcome {
             // The origin has stopped listening, but its last words may still be on their way.
@@ -40,7 +42,14 @@ pub(crate) async fn tunnel(
     };
     let down = async {
         let count = |bytes| exchange.count(Direction::Down, bytes);
-        let outcome = pump(&mut Buffer::default(), &mut from_origin, &mut to_client, count).await;
+        let outcome = pump(
+            &mut Buffer::default(),
+            &mut from_origin,
+            &mut to_client,
+            &Allowance::default(),
+            count,
+        )
+        .await;
         outcome.map_err(Broken::into_stop)
     };
     if let Err(stop) = tokio::try_join!(up, down) {
@@ -50,40 +59,19 @@ pub(crate) async fn tunnel(
     }
 }
 
-/// Relays between two streams of any kind, as after a WebSocket handshake.
-pub(crate) async fn streams<C, O>(client: C, origin: O, exchange: &Exchange)
-where
-    C: AsyncRead + AsyncWrite + Unpin,
-    O: AsyncRead + AsyncWrite + Unpin,
-{
-    async fn one_way(
-        mut from: impl AsyncRead + Unpin,
-        mut to: impl AsyncWrite + Unpin,
-        count: impl Fn(usize),
-    ) -> Result<(), Broken> {
-        let mut buffer = Buffer::default();
-        while copy_once(&mut buffer, &mut from, &mut to, &count).await? > 0 {}
-        to.shutdown().await.map_err(Broken::Sink)
-    }
-    let (from_client, to_client) = tokio::io::split(client);
-    let (from_origin, to_origin) = tokio::io::split(origin);
-    // WebSocket has its own closing handshake, so how the transport ends tells nothing.
-    let _ = tokio::try_join!(
-        one_way(from_client, to_origin, |bytes| exchange.count(Direction::Up, bytes)),
-        one_way(from_origin, to_client, |bytes| exchange.count(Direction::Down, bytes)),
-    );
-}
-
-/// Which end of one direction failed.
+/// Why one direction ended early.
 pub(super) enum Broken {
     Source(io::Error),
     Sink(io::Error),
+    Refused(Box<Refusal>),
 }
 
 impl Broken {
     fn into_stop(self) -> Stop {
-        let (Self::Source(error) | Self::Sink(error)) = self;
-        cut(error)
+        match self {
+            Self::Source(error) | Self::Sink(error) => cut(error),
+            Self::Refused(refusal) => Stop::Refused(*refusal),
+        }
     }
 }
 
@@ -96,14 +84,15 @@ async fn pump(
     buffer: &mut Buffer,
     from: &mut ReadHalf<'_>,
     to: &mut WriteHalf<'_>,
+    allowance: &Allowance,
     count: impl Fn(usize),
 ) -> Result<(), Broken> {
     loop {
-        match copy_once(buffer, from, to, &count).await? {
+        match copy_once(buffer, from, to, allowance, &count).await? {
             // A peer that has gone already needs no FIN.
             0 => return to.shutdown().await.or(Ok(())),
             #[cfg(target_os = "linux")]
-            crate::limits::BUFFER.. => {
+            crate::limits::BUFFER.. if !allowance.is_limited() => {
                 super::splice::burst(from.as_ref(), to.as_ref(), &count).await?
             }
             _ => {}
@@ -116,12 +105,14 @@ async fn copy_once(
     buffer: &mut Buffer,
     from: &mut (impl AsyncRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
+    allowance: &Allowance,
     count: &impl Fn(usize),
 ) -> Result<usize, Broken> {
     if buffer.bytes().is_empty() {
         buffer.fill(from).await.map_err(Broken::Source)?;
     }
     let length = buffer.bytes().len();
+    allowance.spend(length, 0).map_err(|refusal| Broken::Refused(refusal.into()))?;
     to.write_all(buffer.bytes()).await.map_err(Broken::Sink)?;
     to.flush().await.map_err(Broken::Sink)?;
     buffer.consume(length);

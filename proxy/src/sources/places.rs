@@ -65,6 +65,15 @@ impl Places {
         }
     }
 
+    /// As [`Self::expand`], for text that may also start with a variable, such as `$CARGO_HOME/config`.
+    pub(crate) fn locate(&self, text: &str) -> Option<PathBuf> {
+        let Some(rest) = text.strip_prefix('$') else { return Some(self.expand(text)) };
+        let (variable, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let mut path = env::var_os(variable).filter(|value| !value.is_empty())?;
+        path.push(rest);
+        Some(path.into())
+    }
+
     /// The path that [`Self::show`] gave this text for.
     pub(crate) fn expand(&self, shown: &str) -> PathBuf {
         match (shown.strip_prefix("~/"), &self.home) {

@@ -123,6 +123,7 @@ impl Gate {
             detail: "the socket is the host's".into(),
             rule: None,
             need: None,
+            secret: None,
             fix,
         };
         let exchange =

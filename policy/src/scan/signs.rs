@@ -1,0 +1,139 @@
+//! Short fixed strings that start something: a token of a known format, or a compressed stream.
+
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use regex_automata::Anchored;
+use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::util::{start, syntax};
+
+use super::{Coding, TELLING};
+use crate::secrets::CATALOGUE;
+
+const MAGIC: [(&[u8], Coding); 4] = [
+    (b"\x1f\x8b\x08", Coding::Gzip),
+    (b"PK\x03\x04", Coding::ZipEntry),
+    (b"\x28\xb5\x2f\xfd", Coding::Zstd),
+    (b"PACK\0\0\0", Coding::GitPack),
+];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Sign {
+    Format(usize),
+    Magic(Coding),
+}
+
+pub(super) enum Token {
+    /// With its length.
+    Whole(usize),
+    /// The text ends before it is decided.
+    Open,
+    None,
+}
+
+pub(crate) struct Signs {
+    searcher: AhoCorasick,
+    meanings: Vec<Sign>,
+    /// For the rest of each format. Built on first use, since most are never needed.
+    automata: Vec<OnceLock<dense::DFA<Vec<u32>>>>,
+}
+
+pub(crate) static SIGNS: LazyLock<Signs> = LazyLock::new(|| {
+    let formats = CATALOGUE.formats.iter().enumerate();
+    let prefixes = formats.flat_map(|(number, format)| {
+        format.prefixes.iter().map(move |prefix| (prefix.as_bytes(), Sign::Format(number)))
+    });
+    let (strings, meanings): (Vec<_>, _) =
+        prefixes.chain(MAGIC.map(|(magic, coding)| (magic, Sign::Magic(coding)))).unzip();
+    let searcher = AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostLongest)
+        .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+        .build(strings);
+    Signs {
+        searcher: searcher.expect("the catalogue is valid"),
+        meanings,
+        automata: CATALOGUE.formats.iter().map(|_| OnceLock::new()).collect(),
+    }
+});
+
+impl Signs {
+    pub(super) fn find<'a>(
+        &'a self,
+        text: &'a [u8],
+    ) -> impl Iterator<Item = (Sign, Range<usize>)> + 'a {
+        let mut from = 0;
+        // From the next byte each time, so that one sign cannot hide another that overlaps it.
+        std::iter::from_fn(move || {
+            let found = self.searcher.find(aho_corasick::Input::new(text).range(from..))?;
+            from = found.start() + 1;
+            Some((self.meanings[found.pattern()], found.range()))
+        })
+    }
+
+    /// Reads the token that `text` starts with, whose prefix has this length.
+    pub(super) fn token(
+        &self,
+        format: usize,
+        text: &[u8],
+        prefix: usize,
+        text_is_whole: bool,
+    ) -> Token {
+        let (automaton, rest) = (self.automaton(format), &text[prefix..]);
+        let Ok(mut state) = automaton.start_state(&start::Config::new().anchored(Anchored::Yes))
+        else {
+            return Token::None;
+        };
+        let mut longest = None;
+        // The automaton shows a match one byte late.
+        let ran_out = rest.iter().enumerate().all(|(length, &byte)| {
+            state = automaton.next_state(state, byte);
+            longest = automaton.is_match_state(state).then_some(length).or(longest);
+            !automaton.is_dead_state(state)
+        });
+        if ran_out && !text_is_whole {
+            return Token::Open;
+        }
+        if ran_out && automaton.is_match_state(automaton.next_eoi_state(state)) {
+            longest = Some(rest.len());
+        }
+        // Inside a long run of such characters, a match is chance.
+        let goes_on = |length: usize| {
+            rest.get(length)
+                .is_some_and(|&next| next.is_ascii_alphanumeric() || b"-_".contains(&next))
+        };
+        let stands_alone =
+            |&length: &usize| CATALOGUE.formats[format].open_ended || !goes_on(length);
+        match longest.filter(stands_alone) {
+            Some(length) if !is_placeholder(&rest[..length]) => Token::Whole(prefix + length),
+            _ => Token::None,
+        }
+    }
+
+    /// Whether an open token has more than its prefix, which is no secret, and a few bytes.
+    pub(super) fn is_telling(&self, open: &[u8]) -> bool {
+        self.find(open).next().is_some_and(|(_, prefix)| open.len() >= prefix.end + TELLING)
+    }
+
+    fn automaton(&self, format: usize) -> &dense::DFA<Vec<u32>> {
+        self.automata[format].get_or_init(|| {
+            let config = dense::Config::new()
+                .start_kind(StartKind::Anchored)
+                .match_kind(regex_automata::MatchKind::All)
+                .accelerate(false);
+            let syntax = syntax::Config::new().unicode(false).utf8(false);
+            dense::Builder::new()
+                .configure(config)
+                .syntax(syntax)
+                .build(&CATALOGUE.formats[format].rest)
+                .expect("the catalogue is valid")
+        })
+    }
+}
+
+/// As documentation writes a token.
+fn is_placeholder(token: &[u8]) -> bool {
+    let filler =
+        |eight: &[u8]| eight.iter().all(|byte| *byte == eight[0]) && b"xX0".contains(&eight[0]);
+    token.windows(8).any(filler) || token.windows(7).any(|word| word == b"EXAMPLE")
+}
