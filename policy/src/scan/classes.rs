@@ -1,100 +1,136 @@
 //! Which bytes could be part of encoded text, as one bit for each byte and alphabet.
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 
 use super::radix::ALPHABETS;
 
-/// For each block of 64 bytes, a mask for each of [`ALPHABETS`].
-pub(super) struct Classes(Vec<[u64; ALPHABETS.len()]>);
+pub(super) struct Classes {
+    /// For each block, a mask for each of [`ALPHABETS`].
+    masks: Vec<[u64; ALPHABETS.len()]>,
+    /// The blocks in which a run of sixteen may start.
+    starts: Vec<usize>,
+    /// Where a percent escape, or one that JSON does not need, may start.
+    pub(super) marks: Vec<usize>,
+}
 
 impl Classes {
     /// `before` is the byte that came before these.
     pub(super) fn of(bytes: &[u8], before: u8) -> Self {
+        dispatch!(Level::new(), simd => Self::with(simd, bytes, before))
+    }
+
+    #[inline(always)]
+    fn with<S: Simd>(simd: S, bytes: &[u8], before: u8) -> Self {
         let (whole, rest) = bytes.as_chunks::<64>();
         let mut last = [0; 64];
         last[..rest.len()].copy_from_slice(rest);
-        let mut carry = [u64::from(before == b'\\'), u64::from(before == b' ')];
-        let mut blocks = Vec::with_capacity(whole.len() + 2);
-        blocks.extend(whole.iter().chain([&last]).map(|block| classify(block, &mut carry)));
-        blocks.push(Default::default());
-        Self(blocks)
+        let mut masks = vec![[0; ALPHABETS.len()]; whole.len() + 2];
+        let (mut after_backslash, mut after_space, mut marks) =
+            (u64::from(before == b'\\'), u64::from(before == b' '), Vec::new());
+        for (index, masks) in masks[..=whole.len()].iter_mut().enumerate() {
+            let block = u8x64::from_slice(simd, whole.get(index).unwrap_or(&last));
+            let (upper, lower, space, backslash) = (
+                within(block, b'A', b'Z'),
+                within(block, b'a', b'z'),
+                is(block, b" "),
+                is(block, b"\\"),
+            );
+            let (digit, base32) = (within(block, b'0', b'9'), within(block, b'2', b'7'));
+            let hex = digit | within(block | 0x20, b'a', b'f');
+            // A line break that JSON has escaped, however often, still only wraps the text.
+            let wrap = is(block, b"\n\r")
+                | backslash
+                | is(block, b"nr") & (backslash << 1 | after_backslash);
+            // As `od` prints hex. Indentation is more than one space, and ends a run.
+            let between_hex = space & !(space << 1 | after_space) | is(block, b":");
+            (after_backslash, after_space) = (backslash >> 63, space >> 63);
+            *masks = [
+                upper | lower | digit | is(block, b"+/-_") | wrap,
+                hex | between_hex | wrap,
+                upper | base32 | wrap,
+                lower | base32 | wrap,
+            ];
+
+            // What follows the block could be anything.
+            let mut escapes =
+                is(block, b"%") & !(!hex >> 1 | !hex >> 2) | backslash & !(!is(block, b"u/") >> 1);
+            while escapes != 0 {
+                marks.push(index * 64 + escapes.trailing_zeros() as usize);
+                escapes &= escapes - 1;
+            }
+        }
+        let (mut starts, mut count) = (vec![0; whole.len() + 1], 0);
+        // Base32's characters are among base64's.
+        for (index, pair) in masks.windows(2).enumerate() {
+            let across = |kind: usize| pair[0][kind] >> 32 | pair[1][kind] << 32;
+            let sixteen =
+                |word: u64| [1, 2, 4, 8].iter().fold(word, |word, shift| word & word >> shift);
+            starts[count] = index;
+            count += usize::from(
+                sixteen(pair[0][0]) | sixteen(pair[0][1]) | sixteen(across(0)) | sixteen(across(1))
+                    != 0,
+            );
+        }
+        starts.truncate(count);
+        Self { masks, starts, marks }
     }
 
     /// The first byte from `from` on that is not in the class.
     pub(super) fn run_end(&self, kind: usize, from: usize) -> usize {
         let (mut block, mut outside) =
-            (from / 64, !self.0[from / 64][kind] & (u64::MAX << (from % 64)));
+            (from / 64, !self.masks[from / 64][kind] & (u64::MAX << (from % 64)));
         while outside == 0 {
             block += 1;
-            outside = !self.0[block][kind];
+            outside = !self.masks[block][kind];
         }
         block * 64 + outside.trailing_zeros() as usize
     }
 
     /// The first place from `from` on where `length` bytes in a row, 16 to 32, are in the class.
-    pub(super) fn next_run(&self, kind: usize, from: usize, length: usize) -> Option<usize> {
-        let mut wanted = u64::MAX << (from % 64);
-        self.0[from / 64..].windows(2).enumerate().find_map(|(index, pair)| {
-            // Any such run fills a whole byte of the masks, which most blocks rule out at once.
-            let has_full_byte = |mask: u64| {
-                (!mask).wrapping_sub(0x0101_0101_0101_0101) & mask & 0x8080_8080_8080_8080 != 0
-            };
-            let wanted = std::mem::replace(&mut wanted, u64::MAX);
-            if !has_full_byte(pair[0][kind] >> 8 | pair[1][kind] << 56)
-                && pair[0][kind] as u8 != u8::MAX
-            {
-                return None;
-            }
-            let bits = u128::from(pair[0][kind]) | u128::from(pair[1][kind]) << 64;
+    /// `skipped` counts the blocks that earlier calls, from no later places, have ruled out.
+    pub(super) fn next_run(
+        &self,
+        kind: usize,
+        from: usize,
+        length: usize,
+        skipped: &mut usize,
+    ) -> Option<usize> {
+        loop {
+            let block = *self.starts.get(*skipped)?;
+            let bits =
+                u128::from(self.masks[block][kind]) | u128::from(self.masks[block + 1][kind]) << 64;
+            let wanted = u64::MAX.unbounded_shl(from.saturating_sub(block * 64) as u32);
             let starts = [1, 2, 4, 8, length - 16]
                 .iter()
                 .fold(bits, |bits, shift| bits & bits >> shift) as u64
                 & wanted;
-            (starts != 0).then(|| (from / 64 + index) * 64 + starts.trailing_zeros() as usize)
-        })
+            if starts != 0 {
+                return Some(block * 64 + starts.trailing_zeros() as usize);
+            }
+            *skipped += 1;
+        }
     }
 
     /// Where the run that reaches `end` starts.
     pub(super) fn run_start(&self, kind: usize, end: usize) -> usize {
         (0..end)
             .rev()
-            .find(|at| self.0[at / 64][kind] >> (at % 64) & 1 == 0)
+            .find(|at| self.masks[at / 64][kind] >> (at % 64) & 1 == 0)
             .map_or(0, |outside| outside + 1)
     }
 }
 
-/// `carry` says whether the block before ended in a backslash, and in a space.
-fn classify(block: &[u8; 64], carry: &mut [u64; 2]) -> [u64; ALPHABETS.len()] {
-    let mut masks = [0_u64; 7];
-    for (index, sixteen) in block.as_chunks::<16>().0.iter().enumerate() {
-        let bytes = u8x16::from_array(*sixteen);
-        let is = |byte| bytes.simd_eq(u8x16::splat(byte));
-        let within = |bytes: u8x16, first: u8, last: u8| {
-            let offset = bytes - u8x16::splat(first);
-            offset.min(u8x16::splat(last - first)).simd_eq(offset)
-        };
-        let (upper, lower) = (within(bytes, b'A', b'Z'), within(bytes, b'a', b'z'));
-        let (digit, newline) = (within(bytes, b'0', b'9'), is(b'\n') | is(b'\r'));
-        let base32 = within(bytes, b'2', b'7') | newline;
-        let found = [
-            upper | lower | digit | newline | is(b'+') | is(b'/') | is(b'-') | is(b'_'),
-            digit | newline | within(bytes | u8x16::splat(0x20), b'a', b'f') | is(b':'),
-            upper | base32,
-            lower | base32,
-            is(b'\\'),
-            is(b'n') | is(b'r'),
-            is(b' '),
-        ];
-        masks
-            .iter_mut()
-            .zip(found)
-            .for_each(|(mask, found)| *mask |= u64::from(found.to_bitmask()) << (16 * index));
+#[inline(always)]
+fn is<S: Simd, const N: usize>(block: u8x64<S>, bytes: &[u8; N]) -> u64 {
+    let mut found = block.simd_eq(bytes[0]);
+    for &byte in &bytes[1..] {
+        found |= block.simd_eq(byte);
     }
-    let [base64, hex, upper32, lower32, backslash, n_or_r, space] = masks;
-    // A line break that JSON has escaped, however often, still only wraps the text.
-    let wrap = backslash | n_or_r & (backslash << 1 | carry[0]);
-    // As `od` prints hex. Indentation is more than one space, and ends a run.
-    let single_space = space & !(space << 1 | carry[1]);
-    *carry = [backslash >> 63, space >> 63];
-    [base64 | wrap, hex | wrap | single_space, upper32 | wrap, lower32 | wrap]
+    found.to_bitmask()
+}
+
+#[inline(always)]
+fn within<S: Simd>(block: u8x64<S>, first: u8, last: u8) -> u64 {
+    (block - first).simd_le(last - first).to_bitmask()
 }

@@ -1,6 +1,7 @@
 //! Percent and JSON escapes. Only the text around an escape that could hide a secret is decoded:
 //! the escapes that JSON cannot do without are in the needles already.
 
+use super::classes::Classes;
 use super::{Alarm, CONTEXT, Layer, Needles, Search};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,15 +29,18 @@ impl Escapes {
         style: Style,
         window: &[u8],
         old: usize,
+        classes: &Classes,
         depth: u8,
         search: &mut Search,
     ) -> Result<(), Alarm> {
         let mut decoded = Vec::new();
         let (mut at, mut until) =
             (old - self.behind.min(old), if self.owed > 0 { old + self.owed } else { 0 });
-        let from = old.saturating_sub(LONGEST);
-        let hiding = memchr::memchr_iter(style.mark(), &window[from..])
-            .filter_map(|mark| Some((from + mark, style.hiding(&window[from + mark..])?)));
+        let marks =
+            (old.saturating_sub(LONGEST)..old).chain(classes.marks.iter().map(|mark| old + mark));
+        let hiding = marks
+            .filter(|&mark| window[mark] == style.mark())
+            .filter_map(|mark| Some((mark, style.hiding(&window[mark..])?)));
         for (mark, length) in hiding.filter(|(mark, length)| mark + length > old) {
             // One byte less than the context, so that an escape cut in two finds all of it there.
             let start = mark.saturating_sub(CONTEXT - LONGEST);

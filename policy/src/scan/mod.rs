@@ -20,7 +20,7 @@ pub(crate) use self::decompress::{Coding, Decoder, Progress};
 use self::escapes::{Escapes, Style};
 pub(crate) use self::needles::{Needles, SHORTEST};
 use self::radix::{ALPHABETS, Radix};
-use self::signs::{SIGNS, Sign, Token};
+use self::signs::{SIGNS, Token};
 
 const DEPTH: u8 = 3;
 /// The most that is searched at once, so that every pass finds it in the CPU's cache.
@@ -187,48 +187,44 @@ impl Layer {
             self.streams.extend(stream.feed(new, search)?.then_some(stream));
         }
 
+        let before = old.checked_sub(1).map_or(0, |last| window[last]);
+        let classes = Classes::of(new, before);
         let undecided = old - std::mem::take(&mut self.open_token);
-        for (sign, range) in SIGNS.find(window) {
-            match sign {
-                Sign::Format(format) if range.end > old || range.start >= undecided => {
-                    match SIGNS.token(format, &window[range.start..], range.len(), false) {
-                        Token::Whole(length) => {
-                            report_token(format, &window[range.start..][..length], search)?
-                        }
-                        Token::Open => {
-                            self.open_token = self.open_token.max(window.len() - range.start)
-                        }
-                        Token::None => {}
-                    }
+        let prefixes = signs::stretches(window.len(), old, &classes)
+            .into_iter()
+            .flat_map(|stretch| SIGNS.prefixes(window, stretch));
+        for (format, range) in
+            prefixes.filter(|(_, range)| range.end > old || range.start >= undecided)
+        {
+            match SIGNS.token(format, &window[range.start..], range.len(), false) {
+                Token::Whole(length) => {
+                    report_token(format, &window[range.start..][..length], search)?
                 }
-                Sign::Magic(coding)
-                    if range.end > old
-                        && self.depth > 0
-                        && self.streams.len() < STREAMS
-                        && !(self.declared_start && range.start == 0) =>
-                {
-                    search.spend(START_COST)?;
-                    let mut stream = Compressed {
-                        decoder: Decoder::new(coding),
-                        below: Self::new(self.depth - 1),
-                        declared: false,
-                    };
-                    self.streams
-                        .extend(stream.feed(&window[range.start..], search)?.then_some(stream));
-                }
-                _ => {}
+                Token::Open => self.open_token = self.open_token.max(window.len() - range.start),
+                Token::None => {}
+            }
+        }
+
+        let Some(depth) = self.depth.checked_sub(1) else { return Ok(()) };
+        for (coding, range) in SIGNS.magic(window).filter(|(_, range)| range.end > old) {
+            if self.streams.len() < STREAMS && !(self.declared_start && range.start == 0) {
+                search.spend(START_COST)?;
+                let mut stream = Compressed {
+                    decoder: Decoder::new(coding),
+                    below: Self::new(depth),
+                    declared: false,
+                };
+                self.streams.extend(stream.feed(&window[range.start..], search)?.then_some(stream));
             }
         }
         self.declared_start &= window.len() < CONTEXT;
-
-        let Some(depth) = self.depth.checked_sub(1) else { return Ok(()) };
-        let before = old.checked_sub(1).map_or(0, |last| window[last]);
-        let classes = Classes::of(new, before);
         for (kind, radix) in self.radix.iter_mut().enumerate() {
             radix.feed(kind, new, before, &classes, depth, search)?;
         }
         let mut escapes = self.escapes.iter_mut().zip([Style::Percent, Style::Json]);
-        escapes.try_for_each(|(escapes, style)| escapes.feed(style, window, old, depth, search))
+        escapes.try_for_each(|(escapes, style)| {
+            escapes.feed(style, window, old, &classes, depth, search)
+        })
     }
 
     fn finish(&mut self, search: &mut Search) -> Result<(), Alarm> {
@@ -290,8 +286,7 @@ fn report_token(format: usize, token: &[u8], search: &mut Search) -> Result<(), 
 
 /// The tokens of known formats that stand plainly in a whole text.
 pub(crate) fn tokens(text: &[u8]) -> impl Iterator<Item = (usize, Range<usize>)> {
-    SIGNS.find(text).filter_map(|(sign, range)| {
-        let Sign::Format(format) = sign else { return None };
+    SIGNS.prefixes(text, 0..text.len()).filter_map(|(format, range)| {
         let Token::Whole(length) = SIGNS.token(format, &text[range.start..], range.len(), true)
         else {
             return None;

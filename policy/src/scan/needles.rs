@@ -51,6 +51,7 @@ impl Needles {
     }
 
     /// Calls `found` with each match's secret and place, until it gives an error.
+    #[inline(never)] // Its loop needs every register.
     pub(crate) fn find<E>(
         &self,
         text: &[u8],
@@ -58,15 +59,18 @@ impl Needles {
     ) -> Result<(), E> {
         let Some(filter) = &self.gram_filter.0 else { return Ok(()) };
         let (whole, rest) = text.as_chunks::<STRIDE>();
-        let grams = whole.iter().map(|bytes| u64::from_le_bytes(*bytes) & ((1 << (8 * GRAM)) - 1));
-        grams.chain(rest.get(..GRAM).map(word)).enumerate().try_for_each(|(index, gram)| {
+        let may_hold = |gram: u64| {
             let (slot, bits) = Filter::place(gram);
-            if filter[slot] & bits == bits {
-                self.confirm(text, index * STRIDE, gram, &mut found)
-            } else {
-                Ok(())
-            }
-        })
+            filter[slot] & bits == bits
+        };
+        let gram = |bytes: &[u8; STRIDE]| u64::from_le_bytes(*bytes) & ((1 << (8 * GRAM)) - 1);
+        let mut next = 0;
+        while let Some(passed) = whole[next..].iter().position(|bytes| may_hold(gram(bytes))) {
+            next += passed + 1;
+            self.confirm(text, (next - 1) * STRIDE, gram(&whole[next - 1]), &mut found)?;
+        }
+        let last = rest.get(..GRAM).map(word).filter(|&gram| may_hold(gram));
+        last.map_or(Ok(()), |gram| self.confirm(text, whole.len() * STRIDE, gram, &mut found))
     }
 
     #[cold]

@@ -99,6 +99,7 @@ impl Radix {
         search: &mut Search,
     ) -> Result<(), Alarm> {
         let alphabet = &ALPHABETS[kind];
+        let mut skipped = 0;
         let (mut values, mut decided, mut at) = (std::mem::take(&mut self.short), 0, 0);
         loop {
             let (end, had) = (classes.run_end(kind, at), values.len());
@@ -126,7 +127,7 @@ impl Radix {
                 }
                 values.resize(decided, 0);
                 at = classes
-                    .next_run(kind, at, alphabet.shortest)
+                    .next_run(kind, at, alphabet.shortest, &mut skipped)
                     .unwrap_or_else(|| classes.run_start(kind, text.len()).max(at));
             }
         }

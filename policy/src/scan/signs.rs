@@ -8,6 +8,7 @@ use regex_automata::Anchored;
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::util::{start, syntax};
 
+use super::classes::Classes;
 use super::{Coding, TELLING};
 use crate::secrets::CATALOGUE;
 
@@ -18,11 +19,9 @@ const MAGIC: [(&[u8], Coding); 4] = [
     (b"PACK\0\0\0", Coding::GitPack),
 ];
 
-#[derive(Clone, Copy)]
-pub(crate) enum Sign {
-    Format(usize),
-    Magic(Coding),
-}
+/// Every format has a run of this many of base64's characters, and starts at most [`LEAD`] before it.
+const RUN: usize = 24;
+const LEAD: usize = 160;
 
 pub(super) enum Token {
     /// With its length.
@@ -33,42 +32,87 @@ pub(super) enum Token {
 }
 
 pub(crate) struct Signs {
-    searcher: AhoCorasick,
-    meanings: Vec<Sign>,
+    prefixes: Strings<usize>,
+    magic: Strings<Coding>,
     /// For the rest of each format. Built on first use, since most are never needed.
     automata: Vec<OnceLock<dense::DFA<Vec<u32>>>>,
+}
+
+struct Strings<T> {
+    searcher: AhoCorasick,
+    meanings: Vec<T>,
 }
 
 pub(crate) static SIGNS: LazyLock<Signs> = LazyLock::new(|| {
     let formats = CATALOGUE.formats.iter().enumerate();
     let prefixes = formats.flat_map(|(number, format)| {
-        format.prefixes.iter().map(move |prefix| (prefix.as_bytes(), Sign::Format(number)))
+        format.prefixes.iter().map(move |prefix| (prefix.as_bytes(), number))
     });
-    let (strings, meanings): (Vec<_>, _) =
-        prefixes.chain(MAGIC.map(|(magic, coding)| (magic, Sign::Magic(coding)))).unzip();
-    let searcher = AhoCorasick::builder()
-        .match_kind(MatchKind::LeftmostLongest)
-        .kind(Some(AhoCorasickKind::NoncontiguousNFA))
-        .build(strings);
     Signs {
-        searcher: searcher.expect("the catalogue is valid"),
-        meanings,
+        prefixes: Strings::new(prefixes),
+        magic: Strings::new(MAGIC.into_iter()),
         automata: CATALOGUE.formats.iter().map(|_| OnceLock::new()).collect(),
     }
 });
 
-impl Signs {
-    pub(super) fn find<'a>(
+impl<T: Copy> Strings<T> {
+    fn new<'a>(entries: impl Iterator<Item = (&'a [u8], T)>) -> Self {
+        let (strings, meanings): (Vec<_>, _) = entries.unzip();
+        let searcher = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+            .build(strings);
+        Self { searcher: searcher.expect("the catalogue is valid"), meanings }
+    }
+
+    fn find<'a>(
         &'a self,
         text: &'a [u8],
-    ) -> impl Iterator<Item = (Sign, Range<usize>)> + 'a {
-        let mut from = 0;
-        // From the next byte each time, so that one sign cannot hide another that overlaps it.
+        mut within: Range<usize>,
+    ) -> impl Iterator<Item = (T, Range<usize>)> + 'a {
+        // From the next byte each time, so that one string cannot hide another that overlaps it.
         std::iter::from_fn(move || {
-            let found = self.searcher.find(aho_corasick::Input::new(text).range(from..))?;
-            from = found.start() + 1;
+            let found = self.searcher.find(aho_corasick::Input::new(text).range(within.clone()))?;
+            within.start = found.start() + 1;
             Some((self.meanings[found.pattern()], found.range()))
         })
+    }
+}
+
+/// The parts of a window in which a token can start. `classes` are of what follows `old`.
+pub(super) fn stretches(length: usize, old: usize, classes: &Classes) -> Vec<Range<usize>> {
+    let (mut stretches, mut skipped, mut at) = (Vec::new(), 0, classes.run_end(0, 0));
+    let mut open = 0..length.min(old + at + RUN);
+    while open.end < length {
+        // A token at the end may not have come as far as its run.
+        let run = classes.next_run(0, at, RUN, &mut skipped);
+        at = run.map_or(length - old, |start| classes.run_end(0, start));
+        let start =
+            run.map_or(length.saturating_sub(RUN), |start| old + start).saturating_sub(LEAD);
+        if start > open.end {
+            stretches.push(std::mem::replace(&mut open, start..start));
+        }
+        open.end = open.end.max(old + at);
+    }
+    stretches.push(open);
+    stretches
+}
+
+impl Signs {
+    /// Each with its format.
+    pub(super) fn prefixes<'a>(
+        &'a self,
+        text: &'a [u8],
+        within: Range<usize>,
+    ) -> impl Iterator<Item = (usize, Range<usize>)> + 'a {
+        self.prefixes.find(text, within)
+    }
+
+    pub(super) fn magic<'a>(
+        &'a self,
+        text: &'a [u8],
+    ) -> impl Iterator<Item = (Coding, Range<usize>)> + 'a {
+        self.magic.find(text, 0..text.len())
     }
 
     /// Reads the token that `text` starts with, whose prefix has this length.
@@ -112,7 +156,9 @@ impl Signs {
 
     /// Whether an open token has more than its prefix, which is no secret, and a few bytes.
     pub(super) fn is_telling(&self, open: &[u8]) -> bool {
-        self.find(open).next().is_some_and(|(_, prefix)| open.len() >= prefix.end + TELLING)
+        self.prefixes(open, 0..open.len())
+            .next()
+            .is_some_and(|(_, prefix)| open.len() >= prefix.end + TELLING)
     }
 
     fn automaton(&self, format: usize) -> &dense::DFA<Vec<u32>> {
