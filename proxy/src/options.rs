@@ -53,7 +53,7 @@ pub(crate) struct ProxyFlags {
     /// The audit log, or - for standard output [default: audit.jsonl in the state folder]
     #[arg(long, value_name = "FILE|-")]
     pub(crate) log: Option<PathBuf>,
-    /// Let unlisted hosts and uploads through, and log them as would-block. Denies and the address screen still hold
+    /// Let unlisted hosts and uploads through, and log them as would-block. Denies, the address screen and the secret scan still hold
     #[arg(long)]
     pub(crate) observe: bool,
     /// Tunnel TLS unread, for clients that cannot be given a CA. Uploads then pass as well
