@@ -28,6 +28,12 @@ const OTHER_THINGS: [&str; 34] = [
     "expires", "scopes",
 ];
 
+/// A phrase with one of these words is a stand-in, which the project's own files have too.
+const STAND_INS: &str = "change changeme your example placeholder dummy todo replace here insert insecure dev development local default";
+/// The extensions of source code and prose.
+const CODE: &str =
+    "js mjs cjs jsx ts mts cts tsx map py pyi rb php go rs java kt c cc cpp h cs swift md html css";
+
 /// How a file is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -59,6 +65,22 @@ pub fn from_file(bytes: &[u8], place: &str, layout: Layout) -> Vec<Secret> {
         Layout::Whole => secrets
             .extend(is_secret_value(text.trim()).then(|| Secret::new(file, place, text.trim()))),
         Layout::Netrc => secrets.extend(from_netrc(&text, place)),
+        Layout::Named
+            if file
+                .rsplit_once('.')
+                .is_some_and(|(_, extension)| CODE.split(' ').any(|code| code == extension)) =>
+        {
+            // Here `key = …` is mostly an expression.
+            let is_literal = |pair: &Pair| {
+                looks_generated(&pair.value) && !pair.value.contains(['(', '[', '{', ';'])
+            };
+            secrets.extend(
+                pairs(bytes, &text)
+                    .into_iter()
+                    .filter(is_literal)
+                    .flat_map(|pair| from_pair(&pair.name, place, &pair.value, false)),
+            );
+        }
         Layout::Named | Layout::Dotenv | Layout::ByHost => {
             // In a file that holds one word, the file's name is that word's.
             let word = Some(text.trim())
@@ -120,9 +142,12 @@ fn from_pair(name: &str, place: &str, value: &str, under_any_name: bool) -> Vec<
         && (has(&SECRET_WORDS) || SECRET_PARTS.iter().any(|part| words.concat().contains(part)));
     let value = value.strip_prefix("Bearer ").unwrap_or(value);
     let is_token = scan::tokens(value.as_bytes()).any(|(_, range)| range.len() == value.len());
-    if !is_token
-        && !((named || under_any_name && !excused && looks_generated(value))
-            && is_secret_value(value))
+    let names_password = named
+        && (words.last().is_some_and(|last| SECRET_PARTS.contains(&last.as_str()))
+            || words.ends_with(&["secret".into(), "key".into()])
+            || words.ends_with(&["api".into(), "key".into()]));
+    let is_marked = named || under_any_name && !excused && looks_generated(value);
+    if !(is_token || is_marked && is_secret_value(value) || names_password && is_passphrase(value))
     {
         return Vec::new();
     }
@@ -254,14 +279,6 @@ fn pairs(bytes: &[u8], text: &str) -> Vec<Pair> {
         let (name, value) = match split {
             _ if line.starts_with(['#', ';']) => continue,
             _ if is_url => ("", line),
-            // Code, where `token = next(2);` names no secret.
-            Some(at)
-                if line[at + 1..].starts_with(' ')
-                    && line.ends_with([';', ',', '{', '('])
-                    && !line[at + 1..].trim_start().starts_with(['"', '\'']) =>
-            {
-                continue;
-            }
             Some(at) => {
                 (line[..at].trim().trim_matches(['"', '\'']), unquote(line[at + 1..].trim()))
             }
@@ -272,7 +289,11 @@ fn pairs(bytes: &[u8], text: &str) -> Vec<Pair> {
         }
         // npm writes `//host/path/:_authToken`.
         let (section, name) = name.rsplit_once(':').unwrap_or((section, name));
-        pairs.push(Pair { section: section.into(), name: name.into(), value: value.into() });
+        // After any `const` or the like. What is no name is prose or code.
+        let name = name.rsplit(' ').next().unwrap_or(name);
+        if name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.$".contains(&b)) {
+            pairs.push(Pair { section: section.into(), name: name.into(), value: value.into() });
+        }
     }
     pairs
 }
@@ -318,6 +339,15 @@ fn words(name: &str) -> Vec<String> {
         .collect()
 }
 
+fn is_passphrase(value: &str) -> bool {
+    let words = words(value);
+    (20..200).contains(&value.len())
+        && words.len() >= 3
+        && value.bytes().all(|b| b.is_ascii_alphabetic() || b"-_ ".contains(&b))
+        && value.contains(char::is_lowercase)
+        && !words.iter().any(|word| STAND_INS.split(' ').any(|stand_in| stand_in == word))
+}
+
 fn is_secret_value(value: &str) -> bool {
     // Base64 can start with a slash too, but has none of the punctuation of a file's name.
     let is_path = value.starts_with(['~', '.']) && value.contains('/')
@@ -327,6 +357,9 @@ fn is_secret_value(value: &str) -> bool {
         || value.starts_with('$') && !value.contains(char::is_lowercase);
     let is_word = |word: &str| {
         word.len() <= 20
+            && word
+                .split(|c: char| "aeiouyAEIOUY".contains(c))
+                .all(|consonants| consonants.len() <= 6)
             && (word.chars().skip(1).all(|c| c.is_ascii_lowercase())
                 || word.chars().all(|c| c.is_ascii_uppercase()))
             && !word.contains(|c: char| c.is_ascii_digit())

@@ -79,7 +79,7 @@ impl Secrets {
         }
         let (search, mut reader) =
             (Search::new(places, &loaded.project, &settings), Reader::new(places.clone()));
-        let (files, is_whole) = search.files(effort.entries);
+        let (files, is_whole) = search.files(effort);
         secrets.extend(reader.read(files, effort, trusted));
         reader.left_out.extend(
             (!is_whole && effort.entries == limits::THOROUGH.entries)
@@ -131,7 +131,7 @@ impl Secrets {
     /// Reads the files that have changed.
     pub(crate) fn look(&self, effort: &Effort) {
         let search = lock(&self.search).clone();
-        let (mut files, _) = search.files(effort.entries);
+        let (mut files, _) = search.files(effort);
         self.add(|reader| {
             files.extend(reader.dotenvs());
             reader.read(files, effort, false)

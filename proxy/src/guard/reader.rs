@@ -32,12 +32,12 @@ impl Reader {
         dotenvs.map(|(path, _)| (path.clone(), Kind::Dotenv)).take(limits::QUICK.files).collect()
     }
 
-    /// `own_dotenv` says whether a model API's key in a `.env` file counts as the user's own.
+    /// Only a `trusted` project may bring a model API's key of the user's own, or give a variable a home.
     pub(super) fn read(
         &mut self,
         files: Vec<(PathBuf, Kind)>,
         effort: &Effort,
-        own_dotenv: bool,
+        trusted: bool,
     ) -> Vec<Secret> {
         let (mut secrets, mut denied) = (Vec::new(), 0);
         for (path, kind) in files {
@@ -70,9 +70,9 @@ impl Reader {
                 self.denied = (self.denied.0 + 1, self.denied.1 + size);
             }
             if let Ok(Some(bytes)) = read_if_present(&path) {
-                let found = take(&path, &place, kind, &bytes).into_iter();
+                let found = take(&path, &place, kind, &bytes, trusted).into_iter();
                 secrets.extend(found.map(|secret| {
-                    if own_dotenv && matches!(kind, Kind::Dotenv) {
+                    if trusted && matches!(kind, Kind::Dotenv) {
                         secret.owned(None)
                     } else {
                         secret
@@ -92,7 +92,7 @@ impl Reader {
     }
 }
 
-fn take(path: &Path, place: &str, kind: Kind, bytes: &[u8]) -> Vec<Secret> {
+fn take(path: &Path, place: &str, kind: Kind, bytes: &[u8], trusted: bool) -> Vec<Secret> {
     match kind {
         Kind::Denied => extract::from_file(bytes, place, Layout::Named),
         Kind::Dotenv => {
@@ -126,7 +126,7 @@ fn take(path: &Path, place: &str, kind: Kind, bytes: &[u8]) -> Vec<Secret> {
                     );
                 }
             }
-            if usual.layout == Some(Layout::ByHost) {
+            if usual.layout == Some(Layout::ByHost) && (trusted || !usual.is_projects()) {
                 for (name, home) in extract::variable_homes(bytes) {
                     let found = extract::from_variable(
                         &name,

@@ -10,6 +10,7 @@ use fetchfence_policy::secrets::extract::Layout;
 use fetchfence_policy::settings::file_glob_matches;
 use serde::Deserialize;
 
+use crate::limits::Effort;
 use crate::sources::{Places, Project, SettingsFile};
 
 #[derive(Deserialize)]
@@ -78,9 +79,9 @@ impl Search {
         Self { usual: usual.collect(), roots }
     }
 
-    /// The files, the nearest to each root first, and whether `entries` were enough to see them all.
-    pub(super) fn files(&self, mut entries: usize) -> (Vec<(PathBuf, Kind)>, bool) {
-        let mut found = Vec::new();
+    /// The files, the nearest to each root first, and whether the effort was enough to see them all.
+    pub(super) fn files(&self, effort: &Effort) -> (Vec<(PathBuf, Kind)>, bool) {
+        let (mut found, mut entries) = (Vec::new(), effort.entries);
         for (path, usual) in &self.usual {
             match fs::read_dir(path) {
                 Ok(folder) => {
@@ -98,6 +99,10 @@ impl Search {
             if entries == 0 && folder != *root {
                 is_whole = false;
                 break;
+            }
+            // Only so many denied files are read, and the rest of the effort is for `.env` files.
+            if !wanted.dotenv && found.len() > 2 * effort.files && folder != *root {
+                continue;
             }
             let Ok(listing) = fs::read_dir(&folder) else {
                 found.extend(
@@ -119,6 +124,12 @@ impl Search {
             }
         }
         (found, is_whole)
+    }
+}
+
+impl Usual {
+    pub(super) fn is_projects(&self) -> bool {
+        self.paths.iter().any(|path| path.starts_with("./"))
     }
 }
 

@@ -26,6 +26,7 @@ fn secrets_are_found_in_the_usual_places_and_listed_by_name() {
         ("project/private/db.yaml", "db:\n  password: @@\n"),
         ("project/private/api-token.txt", "@@\n"),
         ("project/a/b/site.conf", "client_secret=@@\n"),
+        ("project/private/settings.py", "SECRET_KEY = '@@'\n"),
         ("home/vault/keys.json", r#"{"apiKey": "@@"}"#),
     ];
     files.iter().for_each(|(path, text)| world.write(path, text.replacen("@@", &value(path), 1)));
@@ -80,7 +81,7 @@ fn words_paths_examples_and_code_are_no_secrets() {
             .collect::<String>(),
     );
     world.write("project/.env.example", format!("A_PASSWORD={default}\nB_PASSWORD={sample}\n"));
-    let code = "const token = this.tokens[i2].value;\n  secretKey: options.v2SecretKey,\nintegrity = sha512-4f9Kq2x7Lm1Zp8Rt5Vb3\n";
+    let code = "const key = resolveKey(a1, b2)\nif (token === 'x1' && more) return\nconst token = this.tokens[i2].value;\n  secretKey: options.v2SecretKey,\nintegrity = sha512-4f9Kq2x7Lm1Zp8Rt5Vb3\n";
     world.write("project/node_modules/lexer/index.js", code);
     world.settings(json!({"permissions": {"deny": ["Read(./node_modules/**)", "Read(.env*)"]}}));
     let proxy = serve_with(
@@ -97,6 +98,15 @@ fn words_paths_examples_and_code_are_no_secrets() {
         ),
         "200"
     );
+}
+
+#[test]
+fn a_passphrase_and_random_letters_are_secrets() {
+    let world = World::new();
+    let values = ["purple monkey dishwasher rides", "qwhdkzmxnvbrtpls"];
+    world.write("project/.env", format!("DB_PASSWORD='{}'\nAPP_TOKEN={}\n", values[0], values[1]));
+    let proxy = world.serve(&["--allow-write", "api.test"]);
+    assert_eq!(values.map(|value| outcome_of_posting(&proxy, value)), ["secret"; 2]);
 }
 
 #[test]
@@ -143,6 +153,21 @@ fn a_secret_may_go_only_in_a_credential_header_and_only_to_its_home() {
         assert_eq!(send(&proxy, home, "/", &[("x-note", value)], "").outcome(), "secret");
     }
     assert_eq!(world.origin.seen().len(), 3);
+}
+
+#[test]
+fn only_a_trusted_project_can_give_a_variable_a_home() {
+    let (world, token) = (World::new(), made_up("token", 24));
+    world.write("project/.npmrc", "//packages.test/:_authToken=${NPM_TOKEN}\n");
+    for (flag, outcome) in [("--observe", "secret"), ("--trust-project", "200")] {
+        let proxy =
+            serve_with(&world, &[("NPM_TOKEN", &token)], &["--allow", "packages.test", flag]);
+        assert_eq!(
+            send(&proxy, "packages.test", "/", &[("authorization", &token)], "").outcome(),
+            outcome
+        );
+    }
+    assert_eq!(world.origin.seen().len(), 1);
 }
 
 #[test]
