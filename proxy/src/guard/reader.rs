@@ -39,11 +39,12 @@ impl Reader {
         effort: &Effort,
         trusted: bool,
     ) -> Vec<Secret> {
-        let (mut secrets, mut denied) = (Vec::new(), 0);
+        let (mut secrets, mut denied, mut capped) = (Vec::new(), 0, false);
         for (path, kind) in files {
             let is_denied = matches!(kind, Kind::Denied);
             denied += usize::from(is_denied);
             if is_denied && denied > effort.files {
+                capped = true;
                 continue;
             }
             let stamp = Stamp::of(slice::from_ref(&path), &[]);
@@ -65,6 +66,7 @@ impl Reader {
             }
             if is_denied && before.is_none() {
                 if self.denied.0 >= effort.files || self.denied.1 + size > effort.bytes {
+                    capped = true;
                     continue;
                 }
                 self.denied = (self.denied.0 + 1, self.denied.1 + size);
@@ -81,7 +83,7 @@ impl Reader {
             }
             self.read.insert(path, (kind, stamp));
         }
-        if effort.files == limits::THOROUGH.files && denied > self.denied.0 + self.left_out.len() {
+        if capped && effort.files == limits::THOROUGH.files {
             self.left_out.insert(format!(
                 "Read(…) rules deny more than {} files or {} MiB",
                 effort.files,

@@ -46,6 +46,20 @@ fn secrets_are_found_in_the_usual_places_and_listed_by_name() {
 }
 
 #[test]
+fn rules_says_when_a_cap_leaves_denied_files_unread_and_only_then() {
+    let world = World::new();
+    world.write("home/.aws/credentials", "");
+    world.settings(json!({"permissions": {"deny": ["Read(./data/**)", "Read(~/.aws/**)"]}}));
+    for (count, capped) in [(10, false), (2100, true)] {
+        (0..count).for_each(|at| world.write(&format!("project/data/{at}"), ""));
+        assert_eq!(
+            Ran::of(&mut world.fetchfence("rules", &[])).ok().contains("more than 2000 files"),
+            capped
+        );
+    }
+}
+
+#[test]
 fn an_ssh_key_is_guarded_line_by_line_and_its_public_half_is_not() {
     need!("command -v ssh-keygen");
     let world = World::new();
