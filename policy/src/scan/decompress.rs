@@ -6,6 +6,7 @@ use zstd::stream::raw::{DParameter, Operation};
 
 use super::Alarm;
 use super::git_pack::Pack;
+use super::hex_dump::HexDump;
 
 const OUTPUT: usize = 32 << 10;
 /// A zstd window of 32 MiB. HTTP allows 8 (RFC 9659), and `zstd -19` uses that.
@@ -22,6 +23,7 @@ pub(crate) enum Coding {
     Brotli,
     ZipEntry,
     GitPack,
+    HexDump,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +48,7 @@ enum Engine {
     Zstd(zstd::stream::raw::Decoder<'static>, bool),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
     Pack(Box<Pack>),
+    HexDump(HexDump),
     Unusable,
 }
 
@@ -89,8 +92,16 @@ impl Decoder {
                 allocator(),
             ))),
             Coding::GitPack => Engine::Pack(Box::default()),
+            Coding::HexDump => {
+                return Self { engine: Engine::HexDump(HexDump::default()), output: Vec::new() };
+            }
         };
         Self { engine, output: vec![0; OUTPUT] }
+    }
+
+    /// Whether it has a dictionary or buffers.
+    pub(super) fn is_large(&self) -> bool {
+        !self.output.is_empty()
     }
 
     /// Whether it has taken bytes whose content has not been seen.
@@ -112,6 +123,7 @@ impl Decoder {
             }
             Engine::Inflate(stream) => inflate(stream, &mut input, output, sink),
             Engine::Pack(pack) => pack.decode(input, output, sink),
+            Engine::HexDump(dump) => dump.decode(input, sink),
             Engine::Unusable => Ok(Progress::Corrupt),
             Engine::Zstd(decoder, mid_block) => loop {
                 // The last byte goes by itself, to show whether it ends a block.

@@ -7,6 +7,7 @@ mod classes;
 mod decompress;
 mod escapes;
 mod git_pack;
+mod hex_dump;
 mod needles;
 mod radix;
 mod signs;
@@ -207,8 +208,9 @@ impl Layer {
 
         let Some(depth) = self.depth.checked_sub(1) else { return Ok(()) };
         for (coding, range) in SIGNS.magic(window).filter(|(_, range)| range.end > old) {
-            if self.streams.len() < STREAMS && !(self.declared_start && range.start == 0) {
-                search.spend(START_COST)?;
+            let large = self.streams.iter().filter(|stream| stream.decoder.is_large()).count();
+            if large < STREAMS && !(self.declared_start && range.start == 0) {
+                search.spend(if coding == Coding::HexDump { 0 } else { START_COST })?;
                 let mut stream = Compressed {
                     decoder: Decoder::new(coding),
                     below: Self::new(depth),

@@ -12,11 +12,13 @@ use super::classes::Classes;
 use super::{Coding, TELLING};
 use crate::secrets::CATALOGUE;
 
-const MAGIC: [(&[u8], Coding); 4] = [
+const MAGIC: [(&[u8], Coding); 6] = [
     (b"\x1f\x8b\x08", Coding::Gzip),
     (b"PK\x03\x04", Coding::ZipEntry),
     (b"\x28\xb5\x2f\xfd", Coding::Zstd),
     (b"PACK\0\0\0", Coding::GitPack),
+    (b"00000000: ", Coding::HexDump),
+    (b"00000000  ", Coding::HexDump),
 ];
 
 /// Every format has a run of this many of base64's characters, and starts at most [`LEAD`] before it.

@@ -30,7 +30,7 @@ impl Dice {
     fn encode(&mut self, plain: &[u8]) -> (&'static str, Vec<u8>) {
         let each =
             |spell: fn(&u8) -> String| plain.iter().map(spell).collect::<String>().into_bytes();
-        match self.roll(8) {
+        match self.roll(9) {
             0 => ("base64", STANDARD.encode(plain).into()),
             1 => ("base64url", URL_SAFE_NO_PAD.encode(plain).into()),
             2 => (
@@ -45,6 +45,16 @@ impl Dice {
             3 => ("hex", each(|byte| format!("{byte:02x}"))),
             4 => ("percent", each(|byte| format!("%{byte:02X}"))),
             5 if plain.is_ascii() => ("json", each(|byte| format!("\\u{byte:04x}"))),
+            7 => {
+                let line = |(at, bytes): (usize, &[u8])| {
+                    format!(
+                        "{:08x}: {:40}  ................\n",
+                        at * 16,
+                        bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+                    )
+                };
+                ("xxd", plain.chunks(16).enumerate().map(line).collect::<String>().into())
+            }
             6 => ("zstd", zstd::encode_all(plain, 1).unwrap()),
             _ => {
                 let mut encoder =
