@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{Proxy, block_on};
 
@@ -32,6 +32,11 @@ pub fn request(method: &str, path: &str, headers: &[(&str, &str)], body: Body) -
         .unwrap()
 }
 
+/// A SOCKS5 greeting, and a request for a name.
+pub fn socks_request(command: u8, name: &[u8], port: u16) -> Vec<u8> {
+    [&[5, 1, 0, 5, command, 0, 3, name.len() as u8], name, &port.to_be_bytes()].concat()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     /// `GET http://host/path`
@@ -42,6 +47,8 @@ pub enum Way {
     ConnectPlainHttp2,
     ConnectHttp1,
     ConnectHttp2,
+    /// HTTP/1.1 in TLS. It is not among `ALL`, since a failure has no status.
+    Socks,
 }
 
 impl Way {
@@ -124,8 +131,20 @@ impl Proxy<'_> {
         let authority = format!("{host}:{port}");
         let config = self.tls_config(if way.is_http2() { "h2" } else { "http/1.1" });
         block_on(async {
-            let tcp = tokio::net::TcpStream::connect(self.address).await.unwrap();
+            let name = || ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).unwrap();
+            let connector = tokio_rustls::TlsConnector::from(config);
+            let mut tcp = tokio::net::TcpStream::connect(self.address).await.unwrap();
             tcp.set_nodelay(true).unwrap();
+            if way == Way::Socks {
+                let mut answer = [0; 12];
+                tcp.write_all(&socks_request(1, host.as_bytes(), port)).await.unwrap();
+                tcp.read_exact(&mut answer).await.unwrap();
+                if answer[3] != 0 {
+                    return Err(self.latest_refusal());
+                }
+                let sender = handshake(connector.connect(name(), tcp).await.unwrap(), false).await;
+                return Ok(Connection { sender, way, authority });
+            }
             let mut sender = handshake(tcp, false).await;
             if !matches!(way, Way::Absolute | Way::AbsoluteTls) {
                 let response = sender.send(request("CONNECT", &authority, &[], full(""))).await;
@@ -138,18 +157,23 @@ impl Proxy<'_> {
                         handshake(io, way.is_http2()).await
                     }
                     _ => {
-                        let name =
-                            ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).unwrap();
-                        let tls = tokio_rustls::TlsConnector::from(config)
-                            .connect(name, io)
-                            .await
-                            .unwrap();
+                        let tls = connector.connect(name(), io).await.unwrap();
                         handshake(tls, way.is_http2()).await
                     }
                 };
             }
             Ok(Connection { sender, way, authority })
         })
+    }
+
+    /// As a CONNECT would have been told of it.
+    fn latest_refusal(&self) -> Box<Reply> {
+        let why = self.raw("GET http://fetchfence.invalid/why HTTP/1.0\r\n\r\n");
+        let line = why.lines().last().unwrap();
+        let reason = line.split(['(', ')']).nth(1).unwrap();
+        let headers =
+            [("fetchfence-reason".parse().unwrap(), reason.parse().unwrap())].into_iter().collect();
+        Box::new(Reply { status: 403, headers, body: line.to_owned().into(), trailers: None })
     }
 
     /// One request on a new connection.
@@ -179,7 +203,7 @@ impl Connection {
         let scheme = match self.way {
             Way::Absolute | Way::ConnectPlainHttp2 => Some("http"),
             Way::AbsoluteTls | Way::ConnectHttp2 => Some("https"),
-            Way::ConnectPlain | Way::ConnectHttp1 => None,
+            Way::ConnectPlain | Way::ConnectHttp1 | Way::Socks => None,
         };
         if let (Some(scheme), None) = (scheme, request.uri().authority()) {
             *request.uri_mut() =

@@ -16,7 +16,7 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use client::{Body, Connection, Reply, Way, full, provider, request};
+pub use client::{Body, Connection, Reply, Way, full, provider, request, socks_request};
 pub use dns::Dns;
 pub use origin::{Origin, Seen, Tcp};
 pub use pages::{digest, pattern};

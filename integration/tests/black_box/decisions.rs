@@ -109,7 +109,7 @@ fn run_table(second_request: bool) {
     let port = world.origin.port;
     let inward = world.origin_at(&format!("127.0.0.3:{port}"), &[]);
     let proxy = world.serve(&FLAGS);
-    for way in Way::ALL {
+    for way in Way::ALL.into_iter().chain([Way::Socks]) {
         // HTTP/2 has no upgrades.
         for row in TABLE.iter().filter(|row| !way.is_http2() || row.headers != WEBSOCKET) {
             let context =

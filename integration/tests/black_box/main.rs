@@ -26,6 +26,7 @@ mod reload;
 mod run;
 mod secrets;
 mod settings;
+mod socks;
 mod streaming;
 mod trust;
 mod tunnels;

@@ -1,4 +1,4 @@
-//! The proxy's own port: CONNECT, requests with an absolute URL, and our own pages.
+//! The proxy's own port: SOCKS5, CONNECT, requests with an absolute URL, and our own pages.
 
 use std::sync::Arc;
 
@@ -6,12 +6,14 @@ use fetchfence_policy::{Reason, Refusal, Target};
 use http::header::{CONNECTION, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
+use tokio::time::timeout;
 
 use super::passage::{self, Opened};
-use super::{Client, Entry};
+use super::{Client, Entry, socks};
 use crate::audit::Subject;
 use crate::fence::Fence;
 use crate::inspect::{self, Answer, Caller, Handover, Reply, Served, Via};
+use crate::limits;
 use crate::relay::Socket;
 use crate::stop::Stop;
 
@@ -23,8 +25,27 @@ enum Next {
     WebSocket(Handover),
 }
 
-pub(super) async fn serve(fence: Arc<Fence>, client: Arc<Client>, socket: Socket, admitted: bool) {
+pub(super) async fn serve(
+    fence: Arc<Fence>,
+    client: Arc<Client>,
+    mut socket: Socket,
+    admitted: bool,
+) {
     let caller = Caller { fence, client, entry: Entry::Http };
+    let greeting = timeout(limits::GREETING, socket.ahead.fill(&mut socket.tcp));
+    let Some(Ok(Ok(1..))) = caller.fence.draining.run_until_cancelled(greeting).await else {
+        return;
+    };
+    if socket.ahead.bytes()[0] == socks::VERSION {
+        let barred = (!admitted).then(|| not_admitted(&caller));
+        if let Some(opened) =
+            Box::pin(socks::open(Caller { entry: Entry::Socks, ..caller }, &mut socket, barred))
+                .await
+        {
+            Box::pin(passage::carry(opened, socket)).await;
+        }
+        return;
+    }
     let respond = |request| respond(&caller, request, admitted);
     // Boxed, so that a tunnel does not keep the room that HTTP needed.
     match Box::pin(inspect::serve_http1(&caller.fence, socket, Via::Front, respond)).await {
@@ -54,12 +75,7 @@ pub(super) async fn serve(fence: Arc<Fence>, client: Arc<Client>, socket: Socket
 
 async fn respond(caller: &Caller, request: Request<Incoming>, admitted: bool) -> Answer<Next> {
     if !admitted {
-        let detail = format!("{} is not among this proxy's clients", caller.client.ip());
-        let refusal = Refusal::advising(
-            Reason::NotAllowed,
-            detail,
-            "start fetchfence with --allow-client CIDR",
-        );
+        let refusal = not_admitted(caller);
         return closing(inspect::stopped(&caller.begin(Subject::default()), &refusal.into()))
             .into();
     }
@@ -90,6 +106,11 @@ async fn connect(caller: Caller, request: Request<Incoming>) -> Answer<Next> {
         // Bytes sent along with the CONNECT must not be read as another request.
         Err(stop) => closing(inspect::stopped(&exchange, &stop)).into(),
     }
+}
+
+fn not_admitted(caller: &Caller) -> Refusal {
+    let detail = format!("{} is not among this proxy's clients", caller.client.ip());
+    Refusal::advising(Reason::NotAllowed, detail, "start fetchfence with --allow-client CIDR")
 }
 
 fn own_page(caller: &Caller, path: &str) -> Response<Reply> {

@@ -5,6 +5,7 @@ mod capture;
 mod client;
 mod front;
 mod passage;
+mod socks;
 #[cfg(test)]
 mod tests;
 
@@ -30,16 +31,18 @@ pub(crate) enum Entry {
     Connect,
     /// A program under `run` that did not use the proxy variables.
     Capture,
+    Socks,
 }
 
 impl Entry {
-    pub(crate) const ALL: [Self; 3] = [Self::Http, Self::Connect, Self::Capture];
+    pub(crate) const ALL: [Self; 4] = [Self::Http, Self::Connect, Self::Capture, Self::Socks];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Http => "http",
             Self::Connect => "connect",
             Self::Capture => "capture",
+            Self::Socks => "socks5",
         }
     }
 }
