@@ -19,6 +19,7 @@ mod doctor;
 mod lifecycle;
 mod observe;
 mod presets;
+mod prometheus;
 mod protocol;
 mod reads;
 mod redirects;
