@@ -114,3 +114,12 @@ macro_rules! assert_has {
         $(assert!(text.contains(&$part[..]), "no {:?} in:\n{}", $part, text);)+
     }};
 }
+
+/// A server that a test started, killed when this is dropped.
+pub struct Started(pub std::process::Child);
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

@@ -120,7 +120,7 @@ impl Cleared {
 }
 
 impl Machine {
-    fn listens_on(&self, address: IpAddr, port: u16) -> bool {
+    pub fn listens_on(&self, address: IpAddr, port: u16) -> bool {
         let local = || address.is_loopback() || self.addresses.contains(&address);
         self.listeners.iter().filter(|listener| listener.port() == port).any(|listener| {
             // The kernel reads a connection to the unspecified address as one to loopback.

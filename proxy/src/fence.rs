@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::audit::{Audit, Console, Destination, Exchange, Log, Metrics, Sharing, Subject};
-use crate::egress::Egress;
+use crate::egress::{Egress, Parent};
 use crate::guard::{Budget, Secrets};
 use crate::inspect::Redirects;
 use crate::options::ProxyFlags;
@@ -46,6 +46,10 @@ impl Fence {
         console: Console,
     ) -> anyhow::Result<Arc<Self>> {
         let origins = Origins::new(flags.upstream_roots()?)?;
+        let parent = Parent::choose(flags.upstream_proxy.as_deref(), &listeners)?;
+        parent.iter().for_each(|parent| {
+            console.say_once(format!("going out through the parent proxy {}", parent.target))
+        });
         let destination = Destination::open(log, sharing)
             .with_context(|| format!("cannot write the audit log {}", log.display()))?;
         let (policy, metrics) = (Arc::new(policy), Arc::new(Metrics::new()?));
@@ -56,7 +60,7 @@ impl Fence {
             budget: Budget::new(flags.max_upload),
             policy: Mutex::new((policy, None)),
             leaves: Leaves::new(authority, limits::CACHED_HOSTS)?,
-            egress: Egress::new(flags.dns.clone(), origins, listeners, metrics),
+            egress: Egress::new(flags.dns.clone(), parent, origins, listeners, metrics),
             redirects: Redirects::new(),
             draining: CancellationToken::new(),
             connections: TaskTracker::new(),

@@ -84,6 +84,8 @@ const DRAIN: Duration = seconds(20);
 
 /// For a look-up, with the resolver's own retries.
 pub(crate) const LOOKUP: Duration = seconds(15);
+/// With a parent proxy, where outside names often get no answer at all.
+pub(crate) const LOOKUP_BESIDE_PARENT: Duration = seconds(3);
 /// How long an IPv4 answer waits for the IPv6 one, which some resolvers never send.
 pub(crate) const SECOND_FAMILY: Duration = Duration::from_millis(250);
 /// The longest that an answer is kept, whatever its TTL.

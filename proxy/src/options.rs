@@ -62,6 +62,9 @@ pub(crate) struct ProxyFlags {
     /// Also trust this CA for origins' certificates
     #[arg(long, value_name = "FILE")]
     pub(crate) upstream_ca: Vec<PathBuf>,
+    /// Go out through this proxy, apart from NO_PROXY's hosts [default: our own HTTPS_PROXY]
+    #[arg(long, value_name = "URL|off")]
+    pub(crate) upstream_proxy: Option<String>,
     /// A name server, in place of the system's
     #[arg(long, value_name = "ADDR", value_parser = name_server)]
     pub(crate) dns: Vec<SocketAddr>,

@@ -18,6 +18,7 @@ mod decisions;
 mod doctor;
 mod lifecycle;
 mod observe;
+mod parent;
 mod presets;
 mod prometheus;
 mod protocol;

@@ -1,18 +1,10 @@
 //! The files in `docker/prometheus`, with a real Prometheus.
 
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 use crate::prelude::*;
 
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docker/prometheus");
-
-struct Started(Child);
-
-impl Drop for Started {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 #[test]
 fn promtool_accepts_the_metrics_the_config_and_the_alerts() {

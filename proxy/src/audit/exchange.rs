@@ -17,6 +17,9 @@ use crate::entry::{Client, Entry};
 use crate::stop::{Failure, FailureKind, Stop};
 use crate::{limits, lock};
 
+const UNSCREENED: &str =
+    "only the parent proxy resolves this name, so its address was not screened";
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Direction {
     Up,
@@ -48,6 +51,8 @@ struct Facts {
     warrant: Option<Warrant>,
     passage: Option<Passage>,
     address: Option<IpAddr>,
+    /// Only the parent proxy could resolve the name.
+    unscreened: bool,
     status: Option<StatusCode>,
     refusal: Option<Box<Refusal>>,
     failure: Option<Box<Failure>>,
@@ -123,8 +128,10 @@ impl Exchange {
         self.client.hang_up();
     }
 
-    pub(crate) fn connected(&self, address: SocketAddr) {
-        lock(&self.facts).address = Some(address.ip());
+    pub(crate) fn connected(&self, address: Option<SocketAddr>) {
+        let mut facts = lock(&self.facts);
+        (facts.address, facts.unscreened) =
+            (address.map(|address| address.ip()), address.is_none());
     }
 
     pub(crate) fn answered(&self, status: StatusCode) {
@@ -245,7 +252,8 @@ impl Exchange {
             detail: refusal
                 .map(|r| &r.detail)
                 .or(failure.map(|f| &f.detail))
-                .map(|detail| show(detail)),
+                .map(|detail| show(detail))
+                .or(facts.unscreened.then_some(UNSCREENED.into())),
             fix: match refusal {
                 Some(refusal) => Some(show_own(&refusal.fix.to_string())),
                 None => failure.and_then(|failure| failure.kind.fix()).map(Into::into),

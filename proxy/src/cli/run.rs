@@ -14,6 +14,7 @@ use super::{consent, policy, say};
 use crate::audit::{Console, Sharing, Tally};
 use crate::clients::Clients;
 use crate::confine::{self, Confinement, Outcome, Plan};
+use crate::egress::Parent;
 use crate::fence::Fence;
 use crate::keeper::{Keeper, Loaded, Role, Watcher};
 use crate::options::{Given, Options};
@@ -52,8 +53,10 @@ pub(super) fn run(args: &RunArgs, given: Given) -> anyhow::Result<ExitCode> {
         .prefix("fetchfence-")
         .tempdir()
         .context("cannot make a temporary folder")?;
-    let clients =
-        Clients::new(fs::canonicalize(scratch.path())?).with(secrets.credentials.variables());
+    let parent = Parent::choose(options.proxy.upstream_proxy.as_deref(), &[])?;
+    let hidden =
+        parent.iter().flat_map(Parent::hidden_variables).chain(secrets.credentials.variables());
+    let clients = Clients::new(fs::canonicalize(scratch.path())?).with(hidden.collect());
     clients.write_files(&authority, &options.proxy, &keeper.places)?;
     if confinement.is_some() {
         // The command may give the terminal to another group, and we still have lines to write.

@@ -42,6 +42,12 @@ pub(crate) fn is_ours_to_set(variable: &str) -> bool {
         .any(|name| name.eq_ignore_ascii_case(variable))
 }
 
+/// Whether our own environment is one that `env` or `run` made.
+pub(crate) fn are_set_up() -> bool {
+    env::var("WGETRC")
+        .is_ok_and(|path| path.contains("fetchfence") && path.ends_with(&format!("/{WGETRC}")))
+}
+
 /// The set-up for clients that will find its files in `folder`.
 pub(crate) struct Clients {
     folder: PathBuf,

@@ -1,4 +1,5 @@
-//! TCP connections, only to the addresses of a `Route`. Attempts are staggered and alternate
+//! TCP connections, only to the addresses of a `Route` or to the parent proxy.
+//! Attempts are staggered and alternate
 //! between the families, so one dead address costs a quarter of a second (RFC 8305).
 
 use std::io;
@@ -11,17 +12,19 @@ use rustix::net::sockopt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
+use super::Parent;
 use crate::limits;
 use crate::stop::{Failure, FailureKind};
 
 /// A connection to a screened address.
 pub(crate) struct Upstream {
     tcp: TcpStream,
-    address: SocketAddr,
+    /// Absent if only the parent knows it.
+    address: Option<SocketAddr>,
 }
 
 impl Upstream {
-    pub(crate) fn address(&self) -> SocketAddr {
+    pub(crate) fn address(&self) -> Option<SocketAddr> {
         self.address
     }
 
@@ -30,9 +33,25 @@ impl Upstream {
     }
 }
 
-pub(super) async fn dial(route: &Route) -> Result<Upstream, Failure> {
-    let context = || format!("cannot connect to {}", route.target());
-    match timeout(limits::tuned().connect, race(alternate(route.addresses()))).await {
+/// For `plain_http`, a connection to a parent is not made a tunnel.
+pub(super) async fn dial(
+    route: &Route,
+    parent: Option<&Parent>,
+    plain_http: bool,
+) -> Result<Upstream, Failure> {
+    let context = || {
+        let through = parent.map(|parent| format!(" through the parent proxy {}", parent.target));
+        format!("cannot connect to {}{}", route.target(), through.unwrap_or_default())
+    };
+    let reach = async {
+        let Some(parent) = parent else { return race(alternate(route.addresses())).await };
+        let mut tcp = race(alternate(&parent.addresses().await?)).await?.tcp;
+        if !plain_http {
+            parent.open_tunnel(&mut tcp, route.target()).await?;
+        }
+        Ok(Upstream { tcp, address: route.addresses().first().copied() })
+    };
+    match timeout(limits::tuned().connect, reach).await {
         Ok(outcome) => outcome.map_err(|error| FailureKind::Connect.caused_by(context(), &error)),
         Err(_) => Err(FailureKind::ConnectTimeout.because(format!("{}: no answer", context()))),
     }
@@ -61,7 +80,7 @@ async fn connect(address: SocketAddr) -> io::Result<Upstream> {
     tcp.set_nodelay(true)?;
     sockopt::set_socket_keepalive(&tcp, true)?;
     sockopt::set_tcp_keepidle(&tcp, limits::TCP_KEEP_ALIVE)?;
-    Ok(Upstream { tcp, address })
+    Ok(Upstream { tcp, address: Some(address) })
 }
 
 fn alternate(addresses: &[SocketAddr]) -> Vec<SocketAddr> {

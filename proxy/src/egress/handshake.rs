@@ -38,7 +38,7 @@ pub(super) enum Sender {
 /// A connection that is ready for requests.
 pub(super) struct Verified {
     pub(super) sender: Sender,
-    pub(super) address: SocketAddr,
+    pub(super) address: Option<SocketAddr>,
 }
 
 impl Wire {
@@ -61,7 +61,7 @@ impl Egress {
     }
 
     async fn connect_once(&self, route: &Route, wire: Wire) -> Result<Verified, Failure> {
-        let upstream = self.dial(route).await?;
+        let upstream = self.dial(route, Some(wire)).await?;
         let address = upstream.address();
         let socket = Socket::new(upstream.into_tcp());
         let sender = match wire {

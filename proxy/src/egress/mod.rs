@@ -3,6 +3,7 @@
 
 mod dial;
 mod handshake;
+mod parent;
 mod pool;
 mod resolve;
 mod send;
@@ -11,11 +12,13 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use fetchfence_certs::Origins;
-use fetchfence_policy::{Cleared, Machine, Policy, Refusal, Resolved, Route};
-use tokio::time::Instant;
+use fetchfence_policy::{Cleared, Host, Machine, Policy, Refusal, Resolved, Route, Target};
+use quick_cache::sync::Cache;
+use tokio::time::{Instant, timeout};
 
 pub(crate) use self::dial::Upstream;
 pub(crate) use self::handshake::Wire;
+pub(crate) use self::parent::Parent;
 pub(crate) use self::pool::Lease;
 use self::pool::Pool;
 pub(crate) use self::resolve::Resolver;
@@ -25,6 +28,9 @@ use crate::{limits, lock};
 
 pub(crate) struct Egress {
     resolver: Resolver,
+    pub(crate) parent: Option<Parent>,
+    /// Names that only the parent can resolve, and when we last tried.
+    unresolved: Cache<Host, Instant>,
     origins: Origins,
     pool: Pool,
     metrics: Arc<Metrics>,
@@ -36,6 +42,7 @@ impl Egress {
     /// `listeners` are our own, which no route may lead to.
     pub(crate) fn new(
         name_servers: Vec<SocketAddr>,
+        parent: Option<Parent>,
         origins: Origins,
         listeners: Vec<SocketAddr>,
         metrics: Arc<Metrics>,
@@ -43,6 +50,8 @@ impl Egress {
         let resolver = Resolver::new(name_servers, Some(metrics.dns_seconds.clone()));
         Self {
             resolver,
+            parent,
+            unresolved: Cache::new(limits::CACHED_HOSTS),
             origins,
             pool: Pool::default(),
             metrics,
@@ -53,17 +62,47 @@ impl Egress {
 
     /// One look-up, and the screen on every address that it gives.
     pub(crate) async fn route(&self, cleared: &Cleared) -> Result<Route, Stop> {
+        if self.parent_for(cleared.target()).is_some() {
+            return Ok(Box::pin(self.route_by_parent(cleared)).await?);
+        }
         let resolved = self.resolver.resolve(cleared).await?;
         Ok(self.screen(cleared, &resolved)?)
+    }
+
+    /// The route has no address if the name does not resolve here.
+    async fn route_by_parent(&self, cleared: &Cleared) -> Result<Route, Refusal> {
+        let (host, mut resolved) = (&cleared.target().host, Arc::default());
+        if self.unresolved.get(host).is_none_or(|tried| tried.elapsed() > limits::ROUTE_LIFE) {
+            match timeout(limits::LOOKUP_BESIDE_PARENT, self.resolver.resolve(cleared)).await {
+                Ok(Ok(found)) => resolved = found,
+                _ => self.unresolved.insert(host.clone(), Instant::now()),
+            }
+        }
+        // The parent picks the address, so every one must pass.
+        resolved
+            .addresses
+            .iter()
+            .try_for_each(|&address| self.screen(cleared, &address.into()).map(drop))?;
+        self.screen(cleared, &resolved)
+    }
+
+    fn parent_for(&self, target: &Target) -> Option<&Parent> {
+        self.parent.as_ref().filter(|parent| parent.carries(target))
     }
 
     pub(crate) fn screen(&self, cleared: &Cleared, resolved: &Resolved) -> Result<Route, Refusal> {
         cleared.screen(resolved, &self.machine())
     }
 
-    pub(crate) async fn dial(&self, route: &Route) -> Result<Upstream, Failure> {
+    /// `wire` is what we will speak on it, unless it is a tunnel.
+    pub(crate) async fn dial(
+        &self,
+        route: &Route,
+        wire: Option<Wire>,
+    ) -> Result<Upstream, Failure> {
         let started = Instant::now();
-        let upstream = dial::dial(route).await?;
+        let upstream =
+            dial::dial(route, self.parent_for(route.target()), wire == Some(Wire::Plain)).await?;
         self.metrics.connect_seconds.observe(started.elapsed().as_secs_f64());
         Ok(upstream)
     }
@@ -72,7 +111,12 @@ impl Egress {
         self.pool.retain(|target, address| {
             policy
                 .clear(target.clone(), None)
-                .and_then(|cleared| self.screen(&cleared, &address.ip().into()))
+                .and_then(|cleared| {
+                    self.screen(
+                        &cleared,
+                        &address.map(|address| address.ip().into()).unwrap_or_default(),
+                    )
+                })
                 .is_ok()
         });
     }

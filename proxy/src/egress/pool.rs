@@ -42,7 +42,7 @@ pub(crate) struct Lease {
     connection: Option<Verified>,
     origin: Arc<Origin>,
     _stream: Option<Arc<()>>,
-    pub(super) address: SocketAddr,
+    pub(super) address: Option<SocketAddr>,
 }
 
 impl Pool {
@@ -60,7 +60,7 @@ impl Pool {
         origins.entry(key).or_default().clone()
     }
 
-    pub(super) fn retain(&self, allowed: impl Fn(&Target, SocketAddr) -> bool) {
+    pub(super) fn retain(&self, allowed: impl Fn(&Target, Option<SocketAddr>) -> bool) {
         for ((target, ..), origin) in lock(&self.origins).iter() {
             lock(&origin.kept).retain(|kept| allowed(target, kept.connection.address));
         }
@@ -81,14 +81,15 @@ impl Origin {
     pub(super) fn checkout(self: &Arc<Self>, route: &Route) -> Option<Lease> {
         let mut kept = lock(&self.kept);
         let usable = |kept: &Kept| {
-            route.addresses().contains(&kept.connection.address)
-                && match &kept.connection.sender {
-                    Sender::Http1(sender) => sender.is_ready(),
-                    Sender::Http2(sender, allowed) => {
-                        let room = allowed.load(Relaxed).min(limits::UPSTREAM_STREAMS);
-                        !sender.is_closed() && kept.open_streams() < room
-                    }
+            kept.connection.address.map_or(route.addresses().is_empty(), |address| {
+                route.addresses().contains(&address)
+            }) && match &kept.connection.sender {
+                Sender::Http1(sender) => sender.is_ready(),
+                Sender::Http2(sender, allowed) => {
+                    let room = allowed.load(Relaxed).min(limits::UPSTREAM_STREAMS);
+                    !sender.is_closed() && kept.open_streams() < room
                 }
+            }
         };
         let position = kept.iter().rposition(usable)?;
         Some(match kept[position].share() {

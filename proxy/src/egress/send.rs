@@ -37,6 +37,8 @@ impl Egress {
         if echo.is_some() {
             request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
+        let parent = self.parent_for(route.target()).filter(|_| wire == Wire::Plain);
+        let echo = echo.or_else(|| parent?.echo());
         let origin = self.pool.origin(route.target(), wire, exchange.client().partition());
         let mut may_reuse = true;
         loop {
@@ -50,7 +52,13 @@ impl Egress {
             let started = Instant::now();
             let outcome = patiently(exchange, async {
                 match lease.sender() {
-                    Sender::Http1(sender) => sender.try_send_request(for_http1(request)).await,
+                    Sender::Http1(sender) => {
+                        let mut request = for_http1(request);
+                        parent
+                            .iter()
+                            .for_each(|parent| parent.address(&mut request, route.target()));
+                        sender.try_send_request(request).await
+                    }
                     Sender::Http2(sender, _) => {
                         sender.try_send_request(for_http2(request, wire)).await
                     }

@@ -39,7 +39,7 @@ pub(crate) async fn open(
             None
         }
         Passage::Tunnel | Passage::TunnelTls => {
-            let upstream = fence.egress.dial(&route).await?;
+            let upstream = fence.egress.dial(&route, None).await?;
             exchange.connected(upstream.address());
             Some((upstream, exchange.clone()))
         }

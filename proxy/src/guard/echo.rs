@@ -16,7 +16,7 @@ pub(crate) struct Echo {
 }
 
 impl Echo {
-    pub(super) fn new(values: &[String]) -> Self {
+    pub(crate) fn new(values: &[String]) -> Self {
         let spell = |value: &String| {
             let in_json = serde_json::Value::from(value.as_str()).to_string();
             let in_json = &in_json[1..in_json.len() - 1];

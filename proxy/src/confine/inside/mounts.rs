@@ -15,7 +15,12 @@ use crate::sys;
 pub(super) fn arrange(plan: &Plan) -> anyhow::Result<()> {
     let here = std::env::current_dir()?;
     let plain = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    mount("proc", "/proc", "proc", plain, None).context("cannot mount /proc")?;
+    // Anyone can read the command line of process 1, which is ours and may hold a parent's password.
+    let has_password = std::env::args_os()
+        .take_while(|word| word != "--")
+        .any(|word| word.as_encoded_bytes().contains(&b'@'));
+    mount("proc", "/proc", "proc", plain, has_password.then_some(c"hidepid=ptraceable"))
+        .context("cannot mount /proc")?;
     // The command has no capability over the network, and its servers may want port 80.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
         .context("cannot open the low ports")?;
