@@ -15,8 +15,8 @@ use crate::text::FileText;
 /// A name that holds one of these, or has one of the words, is that of a secret.
 const SECRET_PARTS: [&str; 8] =
     ["token", "secret", "password", "passwd", "passphrase", "credential", "apikey", "privatekey"];
-const SECRET_WORDS: [&str; 9] =
-    ["key", "pass", "pwd", "auth", "pat", "dsn", "cookie", "salt", "pw"];
+const SECRET_WORDS: [&str; 10] =
+    ["key", "pass", "pwd", "auth", "pat", "dsn", "cookie", "salt", "pw", "creds"];
 /// Unless it has one of these words.
 const PUBLIC_WORDS: [&str; 8] =
     ["public", "publishable", "pub", "anon", "gpg", "cache", "site", "integrity"];
@@ -86,7 +86,19 @@ pub fn from_file(bytes: &[u8], place: &str, layout: Layout) -> Vec<Secret> {
             let word = Some(text.trim())
                 .filter(|word| !word.trim_end_matches('=').contains([' ', '\n', '=', ':']));
             secrets.extend(word.into_iter().flat_map(|word| from_pair(file, place, word, false)));
-            let pairs = pairs(bytes, &text);
+            let mut pairs = pairs(bytes, &text);
+            if layout == Layout::Dotenv {
+                // A key that is commented out often still works.
+                let comments: Vec<_> = text
+                    .lines()
+                    .filter_map(|line| line.trim_start().strip_prefix('#'))
+                    .filter(|line| line.contains('='))
+                    .collect();
+                let is_key = |pair: &Pair| {
+                    !pair.name.contains(char::is_lowercase) && looks_generated(&pair.value)
+                };
+                pairs.extend(self::pairs(&[], &comments.join("\n")).into_iter().filter(is_key));
+            }
             let servers: Vec<_> = pairs
                 .iter()
                 .filter(|pair| pair.name == "server")
@@ -132,6 +144,16 @@ fn from_pair(name: &str, place: &str, value: &str, under_any_name: bool) -> Vec<
         return key_lines(value)
             .map(|line| Secret::new(name, place, &line).owned(Some("private-key")))
             .collect();
+    }
+    // A connection string, such as `Server=db;Password=…`.
+    let fields =
+        value.split(';').filter_map(|field| field.split_once('=')).filter(|_| value.contains(';'));
+    let passwords: Vec<_> = fields
+        .flat_map(|(key, inner)| from_pair(key, place, inner, false))
+        .map(|secret| Secret { name: name.into(), ..secret })
+        .collect();
+    if !passwords.is_empty() {
+        return passwords;
     }
     let words = words(name);
     let has = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
@@ -290,7 +312,7 @@ fn pairs(bytes: &[u8], text: &str) -> Vec<Pair> {
         // npm writes `//host/path/:_authToken`.
         let (section, name) = name.rsplit_once(':').unwrap_or((section, name));
         // After any `const` or the like. What is no name is prose or code.
-        let name = name.rsplit(' ').next().unwrap_or(name);
+        let name = name.rsplit([' ', '\t']).next().unwrap_or(name);
         if name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.$".contains(&b)) {
             pairs.push(Pair { section: section.into(), name: name.into(), value: value.into() });
         }

@@ -11,6 +11,8 @@ fn secrets_are_found_in_the_usual_places_and_listed_by_name() {
             "project/services/api/.env.local",
             "\u{feff}# note\r\nexport DB=\"postgres://app:@@@db.test/app\"\r\n",
         ),
+        ("project/.env.production", "# OLD_TOKEN=@@\n"),
+        ("project/.env.staging", "export\tDB=Server=db.test;User=app;Password=@@;\n"),
         ("home/.aws/credentials", "[default]\naws_secret_access_key = @@\n"),
         ("home/.netrc", "machine git.test login me password @@\n"),
         ("home/.git-credentials", "https://me:@@@git.test\n"),
