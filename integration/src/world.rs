@@ -197,6 +197,17 @@ impl World {
     }
 
     /// The records in the default audit log.
+    /// The origin heard only GETs for `host`, and the name server only that name.
+    pub fn assert_only_read(&self, host: &str) {
+        assert!(
+            self.origin
+                .seen()
+                .iter()
+                .all(|seen| seen.method == "GET" && seen.host.starts_with(host))
+        );
+        assert!(self.dns.asked().iter().all(|name| name == host));
+    }
+
     pub fn records(&self) -> Vec<Value> {
         let log = self.read("home/.local/state/fetchfence/audit.jsonl");
         let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));

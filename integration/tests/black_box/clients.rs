@@ -21,14 +21,7 @@ fn reads_but_cannot_upload_or_stray(read: &str, upload: &str) {
         assert!(refusal.contains("403") || refusal.contains("(not-allowed)"), "{refusal}");
         assert_has!(run(read, "docs.test", "/redirect?to=http://evil.test/").failed(), "403");
     }
-    assert!(
-        world
-            .origin
-            .seen()
-            .iter()
-            .all(|seen| seen.method == "GET" && seen.host.starts_with("docs.test"))
-    );
-    assert!(world.dns.asked().iter().all(|name| name == "docs.test"));
+    world.assert_only_read("docs.test");
 }
 
 #[test]

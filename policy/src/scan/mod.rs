@@ -30,7 +30,7 @@ const SLICE: usize = 32 << 10;
 const CONTEXT: usize = 320;
 /// A shorter start of a secret is not held back. Nearly every byte is the first of some secret,
 /// so holding for it would stall any interactive stream.
-const TELLING: usize = 4;
+pub const TELLING: usize = 4;
 /// The most that is ever held back: a zstd block, and its frame's header.
 const MOST_HELD: usize = 132 << 10;
 /// Compressed streams that are followed at once in one layer. All but one are chance matches.

@@ -17,6 +17,7 @@ pub use self::screening::{BodyScan, Placeholders, Screened, Treatment, is_creden
 use crate::host::Host;
 use crate::host_pattern::HostPattern;
 use crate::pattern::Pattern;
+pub use crate::scan::TELLING;
 use crate::scan::{self, Alarm, Found, Needles, Stream};
 
 /// What stands in a record or a message in place of a word that holds a secret.

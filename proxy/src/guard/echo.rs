@@ -2,11 +2,9 @@
 //! lengths and framing stay right.
 
 use bytes::Bytes;
+use fetchfence_policy::secrets::TELLING;
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
-
-/// A shorter start of a value is sent at once, or an interactive stream would stall on it.
-const TELLING: usize = 4;
 
 pub(crate) struct Echo {
     spellings: Vec<Vec<u8>>,

@@ -51,14 +51,7 @@ fn the_policy_holds_for_a_client_that_ignores_the_variables() {
         );
         assert_has!(ran.stderr, "2 allowed, 4 blocked");
     }
-    assert!(world.dns.asked().iter().all(|name| name == "docs.test"));
-    assert!(
-        world
-            .origin
-            .seen()
-            .iter()
-            .all(|seen| seen.method == "GET" && seen.host.starts_with("docs.test"))
-    );
+    world.assert_only_read("docs.test");
 }
 
 #[test]
