@@ -23,7 +23,7 @@ use self::search::Search;
 use crate::keeper::Loaded;
 use crate::limits::{self, Effort};
 use crate::lock;
-use crate::sources::Places;
+use crate::sources::{Places, SettingsFile};
 
 const ENVIRONMENT: &str = "the environment";
 
@@ -62,8 +62,8 @@ impl Secrets {
             );
             secrets.extend(found.into_iter().map(|secret| secret.owned(None)));
         }
-        let vouched = || settings.iter().filter(|file| trusted || file.scope != Scope::Project);
-        for file in vouched() {
+        let is_vouched = |file: &SettingsFile| trusted || file.scope != Scope::Project;
+        for file in &settings {
             for leaf in &file.leaves {
                 if let [section, name] = &leaf.keys[..]
                     && section == "env"
@@ -73,7 +73,11 @@ impl Secrets {
                         &places.show(&file.path, file.scope),
                         &leaf.text,
                     );
-                    secrets.extend(found.into_iter().map(|secret| secret.owned(None)));
+                    secrets.extend(
+                        found.into_iter().map(|secret| {
+                            if is_vouched(file) { secret.owned(None) } else { secret }
+                        }),
+                    );
                 }
             }
         }
@@ -86,7 +90,9 @@ impl Secrets {
                 .then(|| format!("the search stopped after {} names", effort.entries)),
         );
         let variable = |name: &str| {
-            let in_settings = vouched()
+            let in_settings = settings
+                .iter()
+                .filter(|file| is_vouched(file))
                 .flat_map(|file| file.values(&["env", name]).map(String::from).collect::<Vec<_>>());
             env::var(name).into_iter().chain(in_settings).collect()
         };

@@ -13,6 +13,7 @@ fn secrets_are_found_in_the_usual_places_and_listed_by_name() {
         ),
         ("project/.env.production", "# OLD_TOKEN=@@\n"),
         ("project/.env.staging", "export\tDB=Server=db.test;User=app;Password=@@;\n"),
+        ("project/.claude/settings.local.json", r#"{"env": {"APP_TOKEN": "@@"}}"#),
         ("home/.aws/credentials", "[default]\naws_secret_access_key = @@\n"),
         ("home/.netrc", "machine git.test login me password @@\n"),
         ("home/.git-credentials", "https://me:@@@git.test\n"),
