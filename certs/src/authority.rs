@@ -64,6 +64,10 @@ impl Authority {
         Ok((Self::self_signed(parse_key(pem)?, Lifetime::SAVED)?, true))
     }
 
+    pub fn expires(&self) -> std::time::SystemTime {
+        self.not_after.into()
+    }
+
     pub fn certificate_pem(&self) -> String {
         self.chain.iter().cloned().collect::<Bundle>().to_pem()
     }

@@ -25,8 +25,8 @@ struct Zone {
 }
 
 impl Dns {
-    pub fn start() -> Self {
-        let socket = RUNTIME.block_on(tokio::net::UdpSocket::bind("127.0.0.1:0")).unwrap();
+    pub fn start(address: &str) -> Self {
+        let socket = RUNTIME.block_on(tokio::net::UdpSocket::bind(address)).unwrap();
         let (address, zone) = (socket.local_addr().unwrap(), Arc::<Mutex<Zone>>::default());
         let shared = zone.clone();
         let task = RUNTIME.spawn(async move {

@@ -6,6 +6,8 @@
 
 mod client;
 mod dns;
+mod model;
+mod network;
 mod origin;
 mod pages;
 mod proxy;
@@ -18,10 +20,19 @@ use std::time::{Duration, Instant};
 
 pub use client::{Body, Connection, Reply, Way, full, provider, request, socks_request};
 pub use dns::Dns;
+pub use network::{in_network_of, on_loopback_only};
 pub use origin::{Origin, Seen, Tcp};
 pub use pages::{digest, pattern};
 pub use proxy::Proxy;
 pub use world::{World, binary};
+
+/// The repository's root.
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// A loopback port that was free a moment ago, for a server that cannot take port 0.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
 
 /// The longest that anything in a test is waited for.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -93,6 +93,13 @@ pub(crate) async fn respond(
         "v1" if rest == "oauth/token" => {
             response.body(full(std::fs::read(shared.root.join("token.json")).unwrap()))
         }
+        "v1" if rest == "messages" && shared.root.join("script.json").exists() => {
+            let body = request.into_body().collect().await.unwrap().to_bytes();
+            shared.receive(&body);
+            response
+                .header("content-type", "text/event-stream")
+                .body(full(crate::model::turn(&shared.root, &body)))
+        }
         "too-large" => response.status(413).body(full("too large")),
         "held" => {
             let _ = released.wait_for(|released| *released).await;

@@ -66,7 +66,7 @@ impl World {
             leaves.clone(),
             folder.path().join("site"),
         );
-        let world = Self { dns: Dns::start(), origin, leaves, folder };
+        let world = Self { dns: Dns::start("127.0.0.1:0"), origin, leaves, folder };
         for name in ["home", "project", "managed", "site"] {
             fs::create_dir(world.path(name)).unwrap();
         }
@@ -196,7 +196,6 @@ impl World {
         lesser
     }
 
-    /// The records in the default audit log.
     /// The origin heard only GETs for `host`, and the name server only that name.
     pub fn assert_only_read(&self, host: &str) {
         assert!(
@@ -208,6 +207,7 @@ impl World {
         assert!(self.dns.asked().iter().all(|name| name == host));
     }
 
+    /// The records in the default audit log.
     pub fn records(&self) -> Vec<Value> {
         let log = self.read("home/.local/state/fetchfence/audit.jsonl");
         let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));

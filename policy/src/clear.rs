@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::action::Action;
 use crate::address::AddressClass;
 use crate::approve::Warrant;
+use crate::grant::Grant;
 use crate::host::{Host, Target};
 use crate::host_pattern::HostPattern;
 use crate::merge::{Listed, Policy, Standing};
@@ -23,6 +24,7 @@ pub struct Cleared {
     policy: Arc<Policy>,
     target: Target,
     matching: Vec<usize>,
+    grants: Vec<Grant>,
     loopback_aliases: bool,
 }
 
@@ -43,8 +45,17 @@ impl Policy {
         target: Target,
         action: Option<&Action>,
     ) -> Result<Cleared, Refusal> {
-        let matching = self.matching(&target.host, Some(target.port));
-        let cleared = Cleared { policy: self.clone(), target, matching, loopback_aliases: false };
+        self.clear_with(target, action, &[])
+    }
+
+    /// As [`Self::clear`], with what a person has granted beside the rules.
+    pub fn clear_with(
+        self: &Arc<Self>,
+        target: Target,
+        action: Option<&Action>,
+        grants: &[Grant],
+    ) -> Result<Cleared, Refusal> {
+        let cleared = Cleared::unjudged(self, target, grants);
         if let Some(rule) = cleared.blocking(|rule| !rule.pattern.is_scoped()) {
             return Err(Refusal::by(rule));
         }
@@ -85,6 +96,22 @@ impl Policy {
 }
 
 impl Cleared {
+    /// The rules for a target. It must not leave this crate before it has been judged.
+    pub(crate) fn unjudged(policy: &Arc<Policy>, target: Target, grants: &[Grant]) -> Self {
+        let counts = |grant: &&Grant| grant.covers(&target) && policy.managed_lock().is_none();
+        Self {
+            policy: policy.clone(),
+            matching: policy.matching(&target.host, Some(target.port)),
+            grants: grants.iter().filter(counts).cloned().collect(),
+            target,
+            loopback_aliases: false,
+        }
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        &self.grants
+    }
+
     pub fn target(&self) -> &Target {
         &self.target
     }
@@ -144,7 +171,7 @@ impl Cleared {
     pub fn again(&self, policy: &Arc<Policy>, action: &Action) -> Result<Self, Refusal> {
         Ok(Self {
             loopback_aliases: self.loopback_aliases,
-            ..policy.clear(self.target.clone(), Some(action))?
+            ..policy.clear_with(self.target.clone(), Some(action), &self.grants)?
         })
     }
 
@@ -232,14 +259,13 @@ impl Cleared {
                 server.source
             );
         }
-        let pattern =
-            if need == Access::Tunnel { self.target.to_string() } else { self.target.brief() };
+
         let fix = match self.target.host {
             // Servers print this address, but it means the proxy's machine once it is sent here.
             Host::Ip(address) if address.is_unspecified() => {
                 Fix::Advice("write localhost in the URL")
             }
-            _ => self.policy.unless_locked(Fix::Allow(need, pattern)),
+            _ => self.policy.unless_locked(Fix::Allow(need, self.pattern_for(need))),
         };
         let mut enough = self
             .listed()
@@ -281,7 +307,12 @@ impl Cleared {
         })
     }
 
-    fn likely_need(&self) -> Access {
+    /// The pattern that an allow for this target would have.
+    pub(crate) fn pattern_for(&self, access: Access) -> String {
+        if access == Access::Tunnel { self.target.to_string() } else { self.target.brief() }
+    }
+
+    pub(crate) fn likely_need(&self) -> Access {
         if OPAQUE_PORTS.contains(&self.target.port) { Access::Tunnel } else { Access::Read }
     }
 
@@ -290,7 +321,11 @@ impl Cleared {
     }
 
     fn active(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.listed().filter_map(Listed::active)
+        let stands = |rule: &&Arc<Rule>| !self.grants.iter().any(|grant| grant.sets_aside(rule));
+        self.listed()
+            .filter_map(Listed::active)
+            .filter(stands)
+            .chain(self.grants.iter().map(Grant::rule))
     }
 
     fn listed(&self) -> impl Iterator<Item = &Listed<Arc<Rule>>> {

@@ -101,7 +101,9 @@ impl Cleared {
         let exact_allow = |rule: &Rule| {
             rule.access().is_some() && matches!(rule.pattern.host, HostPattern::Exact(_))
         };
-        self.rule_for(&address.into(), exact_allow).is_some()
+        let host = address.into();
+        self.rule_for(&host, exact_allow).is_some()
+            || self.grants().iter().any(|grant| grant.is_for(&host))
     }
 
     fn check_not_denied(&self, host: &Host) -> Result<(), Refusal> {

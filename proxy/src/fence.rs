@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use fetchfence_certs::{Authority, Leaves, Origins};
@@ -11,8 +11,10 @@ use fetchfence_policy::{Access, Approval, Cleared, Passage, Policy, Reason, Refu
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::approval::Approvals;
 use crate::audit::{Audit, Console, Destination, Exchange, Log, Metrics, Sharing, Subject};
 use crate::egress::{Egress, Parent};
+use crate::entry::Seats;
 use crate::guard::{Budget, Secrets};
 use crate::inspect::Redirects;
 use crate::options::ProxyFlags;
@@ -28,6 +30,8 @@ pub(crate) struct Fence {
     pub(crate) egress: Egress,
     pub(crate) audit: Arc<Audit>,
     pub(crate) redirects: Redirects,
+    pub(crate) approvals: Approvals,
+    pub(crate) seats: Arc<Seats>,
     /// Cancelled when no more connections or requests should start.
     pub(crate) draining: CancellationToken,
     pub(crate) connections: TaskTracker,
@@ -53,6 +57,16 @@ impl Fence {
         let destination = Destination::open(log, sharing)
             .with_context(|| format!("cannot write the audit log {}", log.display()))?;
         let (policy, metrics) = (Arc::new(policy), Arc::new(Metrics::new()?));
+        metrics.ca_expiry.set(
+            authority
+                .expires()
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_secs() as i64),
+        );
+        if authority.expires() < SystemTime::now() + limits::CA_NOTICE {
+            let day = jiff::Timestamp::try_from(authority.expires())?.strftime("%F");
+            console.say_once(format!("warning: the CA expires on {day}, and clients will then reject every certificate; replace --ca-cert"));
+        }
         let log = Log::start(destination, metrics.log_failures.clone())?;
         let fence = Arc::new(Self {
             audit: Audit::new(&policy, secrets.clone(), log, metrics.clone(), console),
@@ -60,8 +74,10 @@ impl Fence {
             budget: Budget::new(flags.max_upload),
             policy: Mutex::new((policy, None)),
             leaves: Leaves::new(authority, limits::CACHED_HOSTS)?,
-            egress: Egress::new(flags.dns.clone(), parent, origins, listeners, metrics),
+            egress: Egress::new(flags.dns.clone(), parent, origins, listeners, metrics.clone()),
             redirects: Redirects::new(),
+            approvals: Approvals::default(),
+            seats: Seats::new(metrics.connections.clone()),
             draining: CancellationToken::new(),
             connections: TaskTracker::new(),
         });
@@ -72,6 +88,17 @@ impl Fence {
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
         lock(&self.policy).0.clone()
+    }
+
+    /// Why it could not serve a request now.
+    pub(crate) fn ailment(&self) -> Option<&'static str> {
+        if !self.audit.is_recording() {
+            Some("the audit log cannot be written")
+        } else if self.leaves.authority().expires() < SystemTime::now() {
+            Some("the CA has expired; a restart renews our own")
+        } else {
+            None
+        }
     }
 
     /// Looks a name up, unless the name itself would carry a secret to a name server.
@@ -109,16 +136,16 @@ impl Fence {
     }
 
     fn still_allows(&self, policy: &Arc<Policy>, exchange: &Exchange) -> Result<(), Refusal> {
-        let (Subject { target: Some(target), action, .. }, Some(grant)) =
-            (exchange.subject(), exchange.grant())
+        let (Subject { target: Some(target), action, .. }, Some(licence)) =
+            (exchange.subject(), exchange.licence())
         else {
             return Ok(());
         };
-        let cleared = policy.clear(target.clone(), action.as_ref())?;
-        match (action, grant.passage) {
+        let cleared = policy.clear_with(target.clone(), action.as_ref(), &licence.grants)?;
+        match (action, licence.passage) {
             (Some(action), _) => match cleared.approve(action)? {
                 // Its body went unread, under a rule for writing.
-                Approval::IfBodyReads(provisional) if grant.access > Some(Access::Read) => {
+                Approval::IfBodyReads(provisional) if licence.access > Some(Access::Read) => {
                     drop(provisional.confirm(&http::HeaderMap::new(), None)?)
                 }
                 _ => {}
@@ -133,7 +160,7 @@ impl Fence {
             }
             (None, _) => {}
         }
-        grant
+        licence
             .address
             .map_or(Ok(()), |address| self.egress.screen(&cleared, &address.into()).map(drop))
     }
@@ -141,6 +168,7 @@ impl Fence {
     /// Waits a while for tunnels to pass on what their clients, now gone, had sent.
     pub(crate) async fn deliver(&self) {
         let started = Instant::now();
+        self.approvals.dismiss();
         while self.audit.exchanges().iter().any(|exchange| exchange.is_undelivered())
             && started.elapsed() < limits::tuned().drain
         {

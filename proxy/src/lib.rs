@@ -3,6 +3,7 @@
 //! A connection comes in through `entry`, is read by `inspect` or passed on by `relay`, leaves
 //! through `egress`, and is recorded by `audit`. The command line is the supported interface.
 
+mod approval;
 mod audit;
 pub mod cli;
 mod clients;
@@ -12,17 +13,21 @@ mod egress;
 mod entry;
 mod fence;
 mod guard;
+mod hook;
 mod inspect;
 mod keeper;
 mod limits;
 mod options;
 mod presets;
 mod relay;
+mod report;
 mod sources;
 mod state;
 mod stop;
 mod sys;
 mod terminal;
+mod verdict;
+mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -19,6 +19,9 @@ pub(crate) struct Tuned {
     pub(crate) first_byte: Duration,
     pub(crate) idle: Duration,
     pub(crate) drain: Duration,
+    pub(crate) approval: Duration,
+    pub(crate) connections: usize,
+    pub(crate) client_connections: usize,
     pub(crate) log_size: u64,
     pub(crate) log_files: usize,
 }
@@ -34,13 +37,18 @@ pub(crate) fn tune(keys: &LimitKeys) -> &'static Tuned {
     let time = |given: Option<NonZeroU32>, default| {
         given.map_or(default, |given| seconds(given.get().into()))
     };
+    let count =
+        |given: Option<NonZeroU32>, default| given.map_or(default, |given| given.get() as usize);
     TUNED.get_or_init(|| Tuned {
         connect: time(keys.connect_seconds, CONNECT),
         first_byte: time(keys.first_byte_seconds, FIRST_BYTE),
         idle: time(keys.idle_seconds, IDLE),
         drain: time(keys.drain_seconds, DRAIN),
         log_size: keys.log_mib.map_or(LOG_SIZE, |mib| u64::from(mib.get()) << 20),
-        log_files: keys.log_files.map_or(LOG_FILES, |count| count.get() as usize),
+        log_files: count(keys.log_files, LOG_FILES),
+        approval: time(keys.approval_seconds, APPROVAL),
+        connections: count(keys.connections, CONNECTIONS),
+        client_connections: count(keys.client_connections, CLIENT_CONNECTIONS),
     })
 }
 
@@ -49,6 +57,18 @@ pub(crate) fn tune(keys: &LimitKeys) -> &'static Tuned {
 /// More would only cost memory.
 pub(crate) const THREADS: usize = 256;
 
+/// Open connections, in all and from one address. An install opens a few hundred.
+const CONNECTIONS: usize = 40_000;
+const CLIENT_CONNECTIONS: usize = 10_000;
+/// Connections past those that are kept, each for a short while, to be told why they are refused.
+pub(crate) const TURNED_AWAY: usize = 32;
+pub(crate) const TURNING_AWAY: Duration = seconds(2);
+/// Descriptors that no client may take: those connections, files, pipes, look-ups and listeners.
+pub(crate) const OWN_DESCRIPTORS: u64 = 128;
+/// Descriptors that the metrics port keeps, to answer even when all others are taken.
+pub(crate) const SPARE_DESCRIPTORS: usize = 4;
+/// Connections to the metrics port.
+pub(crate) const SCRAPERS: usize = 64;
 /// For a request head on the proxy's port, a tunnel's first bytes, and a TLS handshake. Each
 /// takes a local client milliseconds.
 pub(crate) const GREETING: Duration = seconds(30);
@@ -123,6 +143,10 @@ pub(crate) const UPSTREAM_STREAMS: usize = 100;
 /// Clients share upstream connections, so their stalled streams must never use up the window.
 pub(crate) const UPSTREAM_WINDOW: u32 = STREAM_WINDOW * (UPSTREAM_STREAMS as u32 + 1);
 pub(crate) const CLIENT_STREAMS: u32 = 256;
+/// Streams that a client has reset before we took them up, and that we reset for its errors. Past
+/// either, its connection is closed. A browser that leaves a page resets all that it has open.
+pub(crate) const PENDING_RESETS: usize = CLIENT_STREAMS as usize;
+pub(crate) const ERROR_RESETS: usize = 1024;
 pub(crate) const CLIENT_WINDOW: u32 = 16 * STREAM_WINDOW;
 
 // Memory
@@ -163,6 +187,34 @@ const LOG_FILES: usize = 9;
 /// Characters of a path in a record or message, which bounds a record's size.
 pub(crate) const LOGGED_PATH: usize = 2 * KIB;
 pub(crate) const RECORD_SIZE: u64 = 64 * KIB as u64;
+/// Rules that are listed in the log when a policy takes effect. Large real policies have hundreds.
+pub(crate) const LOGGED_RULES: usize = 10_000;
+/// A CA that ends sooner draws a warning at start-up.
+pub(crate) const CA_NOTICE: Duration = seconds(30 * 24 * 3600);
+
+// The hook, `watch` and `report`
+
+/// Tool calls that have begun and not ended, and clients that have announced one.
+pub(crate) const TOOL_CALLS: usize = 1024;
+/// A call that Claude Code refuses never ends. None lasts longer than this.
+pub(crate) const LABEL_LIFE: Duration = seconds(600);
+/// Characters of a session's or a tool call's name.
+pub(crate) const LABEL: usize = 128;
+/// Characters for the model. Claude Code takes 10,000.
+pub(crate) const EXPLANATION: usize = 6000;
+/// A tool call's input and output, which may hold a whole file.
+pub(crate) const HOOK_INPUT: u64 = 128 * MIB as u64;
+/// For a person's answer. Most clients wait longer than this for a connection.
+const APPROVAL: Duration = seconds(60);
+/// Requests that wait for one.
+pub(crate) const QUESTIONS: usize = 256;
+/// Between updates of `watch`, and the finished requests that one can carry.
+pub(crate) const WATCH_FRAME: Duration = Duration::from_millis(100);
+pub(crate) const WATCHED_ROWS: usize = 8192;
+/// Distinct hosts, causes or redirects that a report or `watch` tells apart. Totals count them all.
+pub(crate) const REPORTED_KINDS: usize = 5000;
+/// Allowed requests that a report lists one by one, and as many others.
+pub(crate) const REPORTED_ROWS: usize = 1000;
 
 // Secrets
 
@@ -194,8 +246,8 @@ pub(crate) const SUPERVISORS: usize = 256;
 pub(crate) const ANNOUNCEMENT: Duration = seconds(5);
 /// Between process 1's looks at what the host has changed under the confinement.
 pub(crate) const UPKEEP: Duration = Duration::from_millis(250);
-/// Questions about one name this close together are one look-up.
-pub(crate) const ONE_LOOKUP: Duration = Duration::from_millis(2);
+/// Questions of different types about one name this close together are one look-up.
+pub(crate) const ONE_LOOKUP: Duration = seconds(1);
 /// Ports that `--publish auto` takes on the host.
 pub(crate) const PUBLISHED_PORTS: usize = 256;
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -125,6 +125,12 @@ pub(crate) struct LimitKeys {
     pub(crate) idle_seconds: Option<NonZeroU32>,
     #[arg(long = "limits.drain-seconds")]
     pub(crate) drain_seconds: Option<NonZeroU32>,
+    #[arg(long = "limits.approval-seconds")]
+    pub(crate) approval_seconds: Option<NonZeroU32>,
+    #[arg(long = "limits.connections")]
+    pub(crate) connections: Option<NonZeroU32>,
+    #[arg(long = "limits.client-connections")]
+    pub(crate) client_connections: Option<NonZeroU32>,
     #[arg(long = "limits.log-mib")]
     pub(crate) log_mib: Option<NonZeroU32>,
     #[arg(long = "limits.log-files")]
@@ -276,9 +282,12 @@ fn anchored(key: &str, value: &str, file: &Path, places: &Places) -> OsString {
     }
 }
 
-fn metrics_address(text: &str) -> Result<MetricsAddress, &'static str> {
-    let address = (text != "off").then(|| text.parse()).transpose();
-    address.map(MetricsAddress).map_err(|_| "expected off, or an address such as 127.0.0.1:9464")
+/// A name picks one of a container's networks, whose addresses are not known ahead.
+#[expect(clippy::disallowed_methods, reason = "the user's name for one of our own addresses")]
+fn metrics_address(text: &str) -> Result<MetricsAddress, String> {
+    let address = (text != "off").then(|| text.to_socket_addrs().map(|mut found| found.next()));
+    let wrong = |error| format!("{error}; expected off, or an address such as 127.0.0.1:9464");
+    Ok(MetricsAddress(address.transpose().map_err(wrong)?.flatten()))
 }
 
 pub(crate) fn name_server(text: &str) -> Result<SocketAddr, &'static str> {

@@ -131,6 +131,14 @@ pub(crate) fn replace(path: &Path, content: &[u8], mode: u32) -> anyhow::Result<
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Replaces a file of the user's. It keeps its mode and any link that leads to it, as dotfile
+/// managers make them. `mode` is for a file that is new.
+pub(crate) fn rewrite(path: &Path, content: &[u8], mode: u32) -> anyhow::Result<()> {
+    let path = fs::canonicalize(path).unwrap_or(path.into());
+    path.parent().map(fs::create_dir_all).transpose()?;
+    replace(&path, content, fs::metadata(&path).map_or(mode, |found| found.mode()))
+}
+
 /// Writes a new file with exactly this mode, whatever the umask.
 pub(crate) fn create(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;

@@ -41,6 +41,15 @@ pub(crate) enum FailureKind {
     Cut,
 }
 
+impl Stop {
+    pub(crate) fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(refusal) | Self::Malformed(refusal) => Some(refusal),
+            Self::Failed(_) => None,
+        }
+    }
+}
+
 impl FailureKind {
     /// The name in the log.
     pub(crate) fn as_str(self) -> &'static str {

@@ -12,10 +12,13 @@ macro_rules! need_confinement {
 mod addresses;
 mod audit;
 mod certificates;
+mod claude_code;
 mod clients;
 mod config;
 mod decisions;
+mod deploy;
 mod doctor;
+mod hook;
 mod lifecycle;
 mod observe;
 mod parent;
@@ -25,6 +28,7 @@ mod protocol;
 mod reads;
 mod redirects;
 mod reload;
+mod report;
 mod run;
 mod secrets;
 mod settings;
@@ -32,6 +36,7 @@ mod socks;
 mod streaming;
 mod trust;
 mod tunnels;
+mod watch;
 
 mod prelude {
     pub(crate) use std::io::{Read, Write};

@@ -10,6 +10,18 @@ use crate::scan::{self, Alarm, Coding, Decoder, Found, Progress, Stream};
 /// How far after its first line a private key's end is looked for.
 const LONGEST_KEY: usize = 16 << 10;
 
+/// What stands around a secret's name in its mask.
+const MASK_START: &str = "[fetchfence withheld the secret ";
+const MASK_END: &str = ". The real value is intact on disk; do not write this text over it]";
+
+/// The name in each mask that a text holds. A model may copy a mask without its last words.
+pub fn masked_names(text: &str) -> impl Iterator<Item = &str> {
+    text.split(MASK_START).skip(1).filter_map(|rest| {
+        let name = rest.split([' ', ']', '\n']).next()?.trim_end_matches('.');
+        Some(name).filter(|name| !name.is_empty())
+    })
+}
+
 pub struct Masked {
     /// Without any content coding.
     pub body: Vec<u8>,
@@ -72,9 +84,7 @@ impl Judge {
                     let name = found.map_or("unscannable-data", |found| self.guard.name(found));
                     names.insert(name.to_owned());
                     masked += &text[done..text.floor_char_boundary(range.start).max(done)];
-                    masked += &format!(
-                        "[fetchfence withheld the secret {name}. The real value is intact on disk; do not write this text over it]"
-                    );
+                    masked.extend([MASK_START, name, MASK_END]);
                 }
                 done = done.max(text.ceil_char_boundary(range.end));
             }

@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
 
-pub use self::mask::Masked;
+pub use self::mask::{Masked, masked_names};
 pub use self::screening::{BodyScan, Placeholders, Screened, Treatment, is_credential_header};
 use crate::host::Host;
 use crate::host_pattern::HostPattern;

@@ -2,6 +2,7 @@
 //! anything that leaves a deny in doubt is an error.
 
 mod entry;
+pub mod hooks;
 mod leaves;
 
 use std::sync::Arc;

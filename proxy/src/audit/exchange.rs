@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use fetchfence_policy::secrets::Guard;
-use fetchfence_policy::{Access, Inert, Passage, Reason, Refusal, Warrant};
+use fetchfence_policy::{Access, Cleared, Grant, Passage, Refusal, Warrant};
 use http::StatusCode;
 use tokio::time::Instant;
 
 use super::record::{Event, Record, Time, Verdict};
-use super::{Audit, InForce, Subject, shown};
+use super::{Audit, InForce, Label, Row, Subject, shown};
 use crate::entry::{Client, Entry};
 use crate::stop::{Failure, FailureKind, Stop};
 use crate::{limits, lock};
@@ -34,14 +34,16 @@ pub(crate) struct Exchange {
     id: u64,
     slot: usize,
     in_force: Arc<InForce>,
+    label: Option<Arc<Label>>,
     started: Instant,
     bytes: [AtomicU64; 2],
     facts: Mutex<Facts>,
 }
 
 /// What an exchange that is under way was allowed as.
-pub(crate) struct Grant {
+pub(crate) struct Licence {
     pub(crate) access: Option<Access>,
+    pub(crate) grants: Vec<Grant>,
     pub(crate) passage: Option<Passage>,
     pub(crate) address: Option<IpAddr>,
 }
@@ -49,6 +51,7 @@ pub(crate) struct Grant {
 #[derive(Default)]
 struct Facts {
     warrant: Option<Warrant>,
+    grants: Vec<Grant>,
     passage: Option<Passage>,
     address: Option<IpAddr>,
     /// Only the parent proxy could resolve the name.
@@ -81,6 +84,7 @@ impl Audit {
             id: self.next_id.fetch_add(1, Relaxed),
             slot: lock(&self.open).insert(weak.clone()),
             in_force,
+            label: self.recent.label(client.machine()),
             started: Instant::now(),
             bytes: Default::default(),
             facts: Mutex::default(),
@@ -105,12 +109,20 @@ impl Exchange {
         (facts.warrant, facts.passage) = (Some(warrant), passage);
     }
 
+    /// Keeps what a person granted, so that a change of policy does not take it back.
+    pub(crate) fn cleared_as(&self, cleared: &Cleared) {
+        if !cleared.grants().is_empty() {
+            lock(&self.facts).grants = cleared.grants().into();
+        }
+    }
+
     /// `None` until it is allowed, and once it is stopped.
-    pub(crate) fn grant(&self) -> Option<Grant> {
+    pub(crate) fn licence(&self) -> Option<Licence> {
         let facts = lock(&self.facts);
         let warrant = facts.warrant.as_ref().filter(|_| facts.refusal.is_none())?;
-        Some(Grant {
+        Some(Licence {
             access: warrant.rule().map_or(Some(Access::Write), |rule| rule.access()),
+            grants: facts.grants.clone(),
             passage: facts.passage,
             address: facts.address,
         })
@@ -195,6 +207,8 @@ impl Exchange {
         let mut facts = lock(&self.facts);
         match facts.opened {
             None if self.started.elapsed() < limits::LONG_REQUEST => return true,
+            // Its record would say that it was allowed.
+            None if !facts.is_judged() => return true,
             None => self.audit.log.append(&self.record(Event::Open, &facts)),
             Some((bytes, since)) if bytes == self.bytes() => {
                 if since.elapsed() >= limits::tuned().idle {
@@ -210,36 +224,42 @@ impl Exchange {
         false
     }
 
+    /// As it stands now, if it has been judged and will have a record.
+    pub(crate) fn row(&self) -> Option<Row> {
+        let facts = lock(&self.facts);
+        (facts.is_judged() && !facts.dismissed)
+            .then(|| Row::of(&self.record(Event::Request, &facts)))
+    }
+
     fn record<'a>(&'a self, event: Event, facts: &'a Facts) -> Record<'a> {
-        let Subject { target, redirected_from, .. } = &self.subject;
         let (refusal, failure) = (facts.objection(), facts.failure.as_deref());
         let rule = refusal.map_or(facts.warrant.as_ref().and_then(Warrant::rule), |refusal| {
             refusal.rule.as_ref()
         });
         let elapsed = self.started.elapsed();
         let ended = |value: u64| (event != Event::Open).then_some(value);
-        let (base, guard) = (self.audit.record(event, &self.in_force), self.guard());
+        let guard = self.guard();
+        let base = self.audit.stamp(self.subject.record(&guard), event, &self.in_force);
         let show = |text: &'a str| shown(&guard, text);
-        let show_own = |text: &str| shown(&guard, text).into_owned().into();
+        let show_own = |text: &str| shown(&guard, text).into_owned();
+        let label = self.label.as_deref();
         Record {
             time: if event == Event::Close { base.time } else { Time(base.time.0 - elapsed) },
             id: Some(self.id),
             client: Some(self.client.name().into()),
             command: self.client.command().map(show),
+            session: label.and_then(|label| label.session.as_deref()).map(Into::into),
+            tool_call: label.and_then(|label| label.tool_call.as_deref()).map(Into::into),
             entry: Some(self.entry.as_str().into()),
             verdict: Some(facts.verdict()),
             reason: refusal.map(|refusal| refusal.reason.as_str().into()),
-            expected: self.is_expected(facts).then_some(true),
+            expected: refusal
+                .is_some_and(|refusal| self.subject.is_expected(refusal, &self.in_force.expected))
+                .then_some(true),
             access: refusal.and_then(|refusal| refusal.need).map(|need| need.as_str().into()),
-            method: self.subject.method().map(show),
-            host: self.subject.host().map(|host| show_own(&host.text())),
-            port: target.as_ref().map(|target| target.port),
-            path: self.subject.path().map(show),
             address: facts.address,
-            rule: rule
-                .map(|rule| rule.text[..rule.text.floor_char_boundary(limits::LOGGED_PATH)].into()),
+            rule: rule.map(|rule| super::logged_text(rule).into()),
             source: rule.map(|rule| rule.source.to_string().into()),
-            redirected_from: redirected_from.as_deref().map(show),
             secret: refusal
                 .and_then(|refusal| refusal.secret.as_deref())
                 .map(show)
@@ -261,51 +281,13 @@ impl Exchange {
             ..base
         }
     }
-
-    /// Whether a preset foresees this refusal. Only the want of a rule can be foreseen.
-    fn is_expected(&self, facts: &Facts) -> bool {
-        let Subject { target, action, .. } = &self.subject;
-        let listed = |host| {
-            self.in_force.expected.iter().any(|pattern| {
-                pattern.covers(host, target.as_ref().map(|target| target.port), action.as_ref())
-            })
-        };
-        facts
-            .objection()
-            .is_some_and(|refusal| matches!(refusal.reason, Reason::NotAllowed | Reason::ReadOnly))
-            && self.subject.host().is_some_and(listed)
-    }
-
-    /// Tells the person at the terminal of a refusal, a mask, or a failure that they can mend.
-    fn announce(&self, facts: &Facts) {
-        let guard = self.guard();
-        let what = || match self.client.command() {
-            Some(command) => {
-                format!("{} by {}", self.subject.describe(&guard), shown(&guard, command))
-            }
-            None => self.subject.describe(&guard),
-        };
-        let say = |line: String| self.audit.console.say_once(guard.scrub(&line).into_owned());
-        if let Some(Refusal { reason, detail, fix, .. }) = facts.refusal.as_deref() {
-            let line = format!("blocked {} ({reason}): {detail}. Fix: {fix}", what());
-            self.audit.remember_refusal(self.client.ip(), Inert(guard.scrub(&line)).to_string());
-            say(line);
-        } else if let (Some(Refusal { reason, fix, .. }), Some(target)) =
-            (facts.objection(), &self.subject.target)
-        {
-            // Without the path, or an install would print a line for every file.
-            say(format!("would block {} ({reason}). Fix: {fix}", target.brief()));
-        } else if let Some(Failure { kind, detail }) = facts.failure.as_deref()
-            && let Some(fix) = kind.fix()
-        {
-            say(format!("failed {}: {detail}. Fix: {fix}", what()));
-        } else if let Some(names) = facts.masked_names() {
-            say(format!("masked {names} in {}", what()));
-        }
-    }
 }
 
 impl Facts {
+    fn is_judged(&self) -> bool {
+        self.warrant.is_some() || self.refusal.is_some()
+    }
+
     fn masked_names(&self) -> Option<String> {
         (!self.masked.is_empty())
             .then(|| self.masked.iter().map(String::as_str).collect::<Vec<_>>().join(", "))
@@ -331,6 +313,9 @@ impl Facts {
 impl Drop for Exchange {
     fn drop(&mut self) {
         lock(&self.audit.open).remove(self.slot);
+        if std::thread::panicking() {
+            self.stopped(&FailureKind::Cut.because("fetchfence failed, which is a bug").into());
+        }
         let facts = lock(&self.facts);
         let event = match facts.opened {
             Some(_) => Event::Close,
@@ -341,19 +326,8 @@ impl Drop for Exchange {
                 Event::Close
             }
         };
-        self.audit.log.append(&self.record(event, &facts));
         let reason = facts.objection().map(|refusal| refusal.reason);
         self.audit.metrics.count_request(facts.verdict(), reason, self.entry);
-        if self.is_expected(&facts) {
-            return;
-        }
-        let mut tally = lock(&self.audit.tally);
-        match facts.verdict() {
-            Verdict::Allow => tally.allowed += 1,
-            Verdict::Block => tally.blocked += 1,
-            Verdict::WouldBlock => tally.would_block += 1,
-        }
-        drop(tally);
-        self.announce(&facts);
+        self.audit.conclude(&self.record(event, &facts), self.client.machine());
     }
 }

@@ -11,7 +11,18 @@ use aws_lc_rs::digest;
 
 use crate::{limits, state};
 
-type Hash = [u8; 32];
+pub(super) type Hash = [u8; 32];
+
+/// The hash of the last line that a proxy wrote. Whoever keeps it can tell if the log's end is cut.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Head(pub(super) Hash);
+
+impl std::fmt::Display for Head {
+    /// 96 bits, which nobody can match with another line.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&hex::encode(&self.0[..12]))
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sharing {
@@ -46,6 +57,10 @@ impl Destination {
             _ => (open(path)?, Some(fs::canonicalize(path)?)),
         };
         Ok(Self { sharing, file, path, head: Hash::default(), size: None, chained: Vec::new() })
+    }
+
+    pub(super) fn head(&self) -> Head {
+        Head(self.head)
     }
 
     /// Appends whole JSON lines: to a regular file, all of them or none.
@@ -131,10 +146,16 @@ fn rotate(path: &Path) -> io::Result<()> {
 }
 
 /// The files of a log that exist, the oldest first.
-pub(crate) fn with_rotated(path: &Path) -> Vec<PathBuf> {
-    let older: Vec<_> =
-        (1..).map(|number| numbered(path, number)).take_while(|path| path.exists()).collect();
-    older.into_iter().rev().chain(path.exists().then(|| path.to_owned())).collect()
+pub(super) fn with_rotated(path: &Path) -> Vec<PathBuf> {
+    let folder = std::path::absolute(path).ok().and_then(|path| fs::read_dir(path.parent()?).ok());
+    let number = |entry: fs::DirEntry| {
+        let name = PathBuf::from(entry.file_name());
+        name.extension()?.to_str()?.parse().ok().filter(|_| name.file_stem() == path.file_name())
+    };
+    let numbers: std::collections::BTreeSet<usize> =
+        folder.into_iter().flatten().flatten().filter_map(number).collect();
+    let older = numbers.into_iter().rev().map(|number| numbered(path, number));
+    older.chain(path.exists().then(|| path.to_owned())).collect()
 }
 
 fn numbered(path: &Path, number: usize) -> PathBuf {
@@ -150,6 +171,6 @@ fn tail(file: &File) -> io::Result<Vec<u8>> {
     Ok(tail)
 }
 
-fn hash(line: &[u8]) -> Hash {
+pub(super) fn hash(line: &[u8]) -> Hash {
     digest::digest(&digest::SHA256, line).as_ref().try_into().expect("SHA-256 has 32 bytes")
 }

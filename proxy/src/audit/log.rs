@@ -7,13 +7,13 @@ use std::thread::{self, JoinHandle};
 
 use prometheus::IntCounter;
 
-use super::file::Destination;
+use super::file::{Destination, Head};
 use super::record::Record;
 use crate::{limits, lock};
 
 pub(crate) struct Log {
     shared: Arc<Shared>,
-    writer: Mutex<Option<JoinHandle<()>>>,
+    writer: Mutex<Option<JoinHandle<Head>>>,
 }
 
 #[derive(Default)]
@@ -65,16 +65,16 @@ impl Log {
         self.shared.troubled.load(Relaxed).then(|| error().unwrap_or("it has fallen behind".into()))
     }
 
-    pub(super) fn finish(&self) -> Result<(), String> {
+    pub(super) fn finish(&self) -> Result<Head, String> {
         lock(&self.shared.queue).finishing = true;
         self.shared.wake.notify_one();
-        let _ = lock(&self.writer).take().map(JoinHandle::join);
+        let head = lock(&self.writer).take().and_then(|writer| writer.join().ok());
         let queue = lock(&self.shared.queue);
         match (&queue.error, queue.unrecorded) {
             (Some(error), _) => {
                 Err(format!("the audit log's last records could not be written: {error}"))
             }
-            (None, 0) => Ok(()),
+            (None, 0) => head.ok_or("the audit log's writer failed".into()),
             (None, count) => {
                 Err(format!("{count} refusals are missing from the audit log, which was full"))
             }
@@ -83,7 +83,7 @@ impl Log {
 }
 
 impl Shared {
-    fn write_until_finished(&self, mut destination: Destination, failures: &IntCounter) {
+    fn write_until_finished(&self, mut destination: Destination, failures: &IntCounter) -> Head {
         let mut batch = Vec::new();
         loop {
             let mut queue = lock(&self.queue);
@@ -111,7 +111,7 @@ impl Shared {
             self.troubled
                 .store(queue.error.is_some() || queue.lines.len() > limits::LOG_BACKLOG, Relaxed);
             if finishing {
-                return;
+                return destination.head();
             }
             drop(self.wake.wait_timeout_while(queue, pause, |queue| !queue.finishing));
         }

@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     reloads: [IntCounter; 3],
     pub(crate) held_changes: IntGauge,
     pub(crate) connections: IntGauge,
+    pub(crate) ca_expiry: IntGauge,
     pub(crate) log_failures: IntCounter,
     pub(crate) dns_seconds: Histogram,
     pub(crate) connect_seconds: Histogram,
@@ -101,6 +102,7 @@ impl Metrics {
                 .map(|result| reloads.with_label_values(&[result])),
             held_changes: gauge("held_changes", "Changes that wait for `fetchfence trust`.")?,
             connections: gauge("open_connections", "Open client connections.")?,
+            ca_expiry: gauge("ca_expiry_timestamp_seconds", "When the CA's certificate ends.")?,
             log_failures: add(
                 &registry,
                 IntCounter::with_opts(opts(

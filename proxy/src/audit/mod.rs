@@ -7,33 +7,38 @@ mod file;
 mod log;
 mod metrics;
 mod read;
+mod recent;
 mod record;
+mod row;
 mod subject;
+mod verify;
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use aws_lc_rs::digest;
-use fetchfence_policy::{Fix, Listed, Mode, Pattern, Policy, Posture, Reason, Refusal};
+use fetchfence_policy::{Fix, Listed, Mode, Pattern, Policy, Posture, Reason, Refusal, Rule};
 use slab::Slab;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, broadcast};
 
 pub(crate) use self::console::Console;
 pub(crate) use self::exchange::{Direction, Exchange};
-pub(crate) use self::file::{Destination, Sharing, with_rotated};
+pub(crate) use self::file::{Destination, Head, Sharing};
 pub(crate) use self::log::Log;
 pub(crate) use self::metrics::Metrics;
-pub(crate) use self::read::read;
-use self::record::Event;
-pub(crate) use self::record::{Record, Verdict};
+pub(crate) use self::read::Logs;
+pub(crate) use self::recent::{Label, Recent};
+pub(crate) use self::record::{Event, ListedRule, Record, Time, Verdict};
+pub(crate) use self::row::{Row, Size};
 pub(crate) use self::subject::{Aside, Subject, shown};
+pub(crate) use self::verify::verify;
 use crate::guard::Secrets;
 use crate::{limits, lock};
 
 pub(crate) struct Audit {
-    run: String,
+    /// It starts with its time, so that runs sort.
+    pub(crate) run: String,
     in_force: Mutex<Arc<InForce>>,
     secrets: Arc<Secrets>,
     log: Log,
@@ -44,7 +49,9 @@ pub(crate) struct Audit {
     open: Mutex<Slab<Weak<Exchange>>>,
     /// Wakes [`Self::watch`] when an exchange begins.
     begun: Notify,
-    refusals: Mutex<VecDeque<(IpAddr, String)>>,
+    pub(crate) recent: Recent,
+    /// To each `watch` that is attached.
+    feed: OnceLock<broadcast::Sender<Row>>,
 }
 
 /// What records say about the policy that they were made under.
@@ -55,7 +62,7 @@ struct InForce {
 }
 
 /// Finished exchanges. Refusals that a preset expects are left out.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Tally {
     pub(crate) allowed: u64,
     pub(crate) blocked: u64,
@@ -91,7 +98,8 @@ impl Audit {
             tally: Mutex::default(),
             open: Mutex::default(),
             begun: Notify::new(),
-            refusals: Mutex::default(),
+            recent: Recent::default(),
+            feed: OnceLock::new(),
         };
         audit.policy_applied(policy);
         Arc::new(audit)
@@ -108,28 +116,44 @@ impl Audit {
         let differs = std::mem::replace(&mut *lock(&self.in_force), new.clone()).hash != new.hash;
         if differs {
             self.metrics.policy_applied(policy, &new.hash);
-            let detail = format!(
-                "rules in force: {}",
-                policy.rules().iter().filter_map(Listed::active).count()
-            );
-            self.log.append(&Record {
-                detail: Some(detail.into()),
-                ..self.record(Event::Policy, &new)
-            });
+            self.record_rules(policy, &new);
         }
         differs
+    }
+
+    /// A long list goes on in further records, which have no `detail`.
+    fn record_rules(&self, policy: &Policy, in_force: &InForce) {
+        let rules = || policy.rules().iter().filter_map(Listed::active);
+        let mut detail = Some(format!("rules in force: {}", rules().count()).into());
+        let mut listed = rules()
+            .take(limits::LOGGED_RULES)
+            .map(|rule| ListedRule {
+                source: rule.source.to_string(),
+                effect: rule.access().map_or(rule.effect.as_str(), |access| access.as_str()).into(),
+                rule: logged_text(rule).into(),
+            })
+            .peekable();
+        while detail.is_some() || listed.peek().is_some() {
+            let (mut some, mut size) = (Vec::new(), 0);
+            while let Some(rule) = listed.next_if(|_| size < limits::RECORD_SIZE as usize / 2) {
+                size += serde_json::to_vec(&rule).map_or(0, |json| json.len());
+                some.push(rule);
+            }
+            let record = Record { detail: detail.take(), rules: Some(some), ..Record::default() };
+            self.log.append(&self.stamp(record, Event::Policy, in_force));
+        }
     }
 
     /// Records and prints a change that did not take effect.
     pub(crate) fn policy_event(&self, reload: Reload, detail: String) {
         let in_force = lock(&self.in_force).clone();
-        let detail = shown(&self.secrets.guard(), &detail).into_owned();
+        let detail = shown(&self.secrets.guard(), &detail).to_string();
         let fix = (reload == Reload::Held).then(|| Fix::Trust.to_string());
         self.log.append(&Record {
             error: (reload == Reload::Failed).then_some("reload".into()),
             detail: Some(detail.as_str().into()),
             fix: fix.as_deref().map(Into::into),
-            ..self.record(Event::Policy, &in_force)
+            ..self.stamp(Record::default(), Event::Policy, &in_force)
         });
         self.console.say_once(fix.map(|fix| format!("{detail}. Fix: {fix}")).unwrap_or(detail));
     }
@@ -150,18 +174,9 @@ impl Audit {
         self.log.trouble().is_none()
     }
 
-    /// A client's latest refusals, the newest last.
-    pub(crate) fn why(&self, client: IpAddr) -> String {
-        let refusals = lock(&self.refusals);
-        let theirs: Vec<_> =
-            refusals.iter().filter(|(ip, _)| *ip == client).map(|(_, line)| line).collect();
-        match theirs.len() {
-            0 => "fetchfence has refused this client nothing\n".to_owned(),
-            count => theirs[count.saturating_sub(limits::SHOWN_REFUSALS)..]
-                .iter()
-                .map(|line| format!("{line}\n"))
-                .collect(),
-        }
+    /// Each exchange that ends from now on.
+    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Row> {
+        self.feed.get_or_init(|| broadcast::channel(limits::WATCHED_ROWS).0).subscribe()
     }
 
     /// Records exchanges that last, and ends those that have gone idle. Never returns.
@@ -189,31 +204,81 @@ impl Audit {
     }
 
     /// Writes out what is left. The error says what was lost.
-    pub(crate) fn finish(&self) -> Result<(), String> {
+    pub(crate) fn finish(&self) -> Result<Head, String> {
         let outcome = self.log.finish();
         self.console.finish();
         outcome
     }
 
-    fn record<'a>(&'a self, event: Event, in_force: &'a InForce) -> Record<'a> {
+    fn stamp<'a>(&'a self, record: Record<'a>, event: Event, in_force: &'a InForce) -> Record<'a> {
         Record {
             v: record::VERSION,
             event,
             run: self.run.as_str().into(),
             mode: in_force.mode.as_str().into(),
             policy: in_force.hash.as_str().into(),
-            time: record::Time(jiff::Timestamp::now()),
-            ..Record::default()
+            time: Time(jiff::Timestamp::now()),
+            ..record
         }
     }
 
-    fn remember_refusal(&self, client: IpAddr, line: String) {
-        let mut refusals = lock(&self.refusals);
-        if refusals.len() == limits::RECENT_REFUSALS {
-            refusals.pop_front();
+    /// Takes an exchange's last record, and tells the person at the terminal of a refusal, a mask,
+    /// or a failure that they can mend.
+    fn conclude(&self, record: &Record, client: IpAddr) {
+        self.log.append(record);
+        if let Some(feed) = self.feed.get().filter(|feed| feed.receiver_count() > 0) {
+            let _ = feed.send(Row::of(record));
         }
-        refusals.push_back((client, line));
+        if record.expected.is_some() {
+            return;
+        }
+        lock(&self.tally).count(record);
+        if record.fix.is_none() && record.secret.is_none() {
+            return;
+        }
+        let row = Row::of(record);
+        self.console.say_once(match (row.verdict, record.secret.as_deref()) {
+            (Verdict::Block, _) => row.to_string(),
+            // Without the path, or an install would print a line for every file.
+            (Verdict::WouldBlock, _) => {
+                format!("would block {} ({}). Fix: {}", row.host, row.outcome, row.fix)
+            }
+            (Verdict::Allow, Some(names)) if row.fix.is_empty() => {
+                format!("masked {names} in {}", row.attempt())
+            }
+            (Verdict::Allow, _) => {
+                format!("failed {}: {}. Fix: {}", row.attempt(), row.detail, row.fix)
+            }
+        });
+        if row.verdict == Verdict::Block {
+            self.recent.refused(client, row);
+        }
     }
+}
+
+impl Tally {
+    pub(crate) fn count(&mut self, record: &Record) {
+        match record.verdict.filter(|_| record.expected != Some(true)) {
+            Some(Verdict::Allow) => self.allowed += 1,
+            Some(Verdict::Block) => self.blocked += 1,
+            Some(Verdict::WouldBlock) => self.would_block += 1,
+            None => {}
+        }
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} allowed, {} blocked", self.allowed, self.blocked)?;
+        match self.would_block {
+            0 => Ok(()),
+            count => write!(f, ", {count} would be blocked"),
+        }
+    }
+}
+
+fn logged_text(rule: &Rule) -> &str {
+    &rule.text[..rule.text.floor_char_boundary(limits::LOGGED_PATH)]
 }
 
 /// A hash of what is in force, whichever files say it and in whatever order.

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use fetchfence_policy::secrets::Guard;
-use fetchfence_policy::{Action, Host, Target};
+use fetchfence_policy::{Action, Host, Pattern, Reason, Refusal, Target};
 
+use super::record::{Record, Text};
 use crate::limits;
 
 /// What was asked for, as far as it could be read. A tunnel has a target and no action.
@@ -33,7 +34,7 @@ impl Subject {
         Self { aside: Some(aside), ..Self::default() }
     }
 
-    pub(super) fn method(&self) -> Option<&str> {
+    fn method(&self) -> Option<&str> {
         match (&self.aside, &self.action) {
             (Some(Aside::Lookup(_)), _) => Some("DNS"),
             (Some(Aside::Socket(_)), _) => Some("UNIX"),
@@ -42,50 +43,52 @@ impl Subject {
         }
     }
 
-    pub(super) fn host(&self) -> Option<&Host> {
+    fn host(&self) -> Option<&Host> {
         match &self.aside {
             Some(Aside::Lookup(host)) => Some(host),
             _ => self.target.as_ref().map(|target| &target.host),
         }
     }
 
-    pub(super) fn path(&self) -> Option<&str> {
+    fn path(&self) -> Option<&str> {
         match &self.aside {
             Some(Aside::Socket(path)) => Some(path),
             _ => self.action.as_ref().map(Action::path),
         }
     }
 
-    /// As in `POST docs.test/upload`, or `GET docs.test/r -> other.test/x` for a redirect.
+    /// Whether a preset foresees this refusal. Only the want of a rule can be foreseen.
+    pub(crate) fn is_expected(&self, refusal: &Refusal, expected: &[Pattern]) -> bool {
+        let port = self.target.as_ref().map(|target| target.port);
+        let listed =
+            |host| expected.iter().any(|pattern| pattern.covers(host, port, self.action.as_ref()));
+        matches!(refusal.reason, Reason::NotAllowed | Reason::ReadOnly)
+            && self.host().is_some_and(listed)
+    }
+
     pub(crate) fn describe(&self, guard: &Guard) -> String {
-        let method = shown(guard, self.method().unwrap_or("a request"));
-        let from = self
-            .redirected_from
-            .as_ref()
-            .map(|from| format!(" {} ->", shown(guard, from)))
-            .unwrap_or_default();
-        let place = match (&self.target, &self.action) {
-            (Some(target), Some(_)) => target.brief(),
-            (Some(target), None) => target.to_string(),
-            (None, _) if self.redirected_from.is_some() => {
-                return format!("{method}{from} elsewhere");
-            }
-            (None, _) => self.host().map(ToString::to_string).unwrap_or_default(),
-        };
-        let path = self
-            .path()
-            .filter(|_| self.target.is_some() || self.aside.is_some())
-            .unwrap_or_default();
-        let path = match shown(guard, path) {
-            withheld if withheld.starts_with('[') => format!("/{withheld}").into(),
-            path => path,
-        };
-        format!("{method}{from} {}{path}", shown(guard, &place)).trim_end().to_owned()
+        self.record(guard).describe()
+    }
+
+    /// A record with only the fields that say what was asked for.
+    pub(super) fn record(&self, guard: &Guard) -> Record<'_> {
+        let show = |text| shown(guard, text);
+        Record {
+            method: self.method().map(show),
+            host: self.host().map(|host| match host.text() {
+                Cow::Borrowed(name) => shown(guard, name),
+                Cow::Owned(address) => address.into(),
+            }),
+            port: self.target.as_ref().map(|target| target.port),
+            path: self.path().map(show),
+            redirected_from: self.redirected_from.as_deref().map(show),
+            ..Record::default()
+        }
     }
 }
 
 /// A client's text as it may stand in a record or a message: without secrets, and not too long.
-pub(crate) fn shown<'a>(guard: &Guard, text: &'a str) -> Cow<'a, str> {
+pub(crate) fn shown<'a>(guard: &Guard, text: &'a str) -> Text<'a> {
     let end = |text: &str| text.floor_char_boundary(limits::LOGGED_PATH);
     match guard.scrub(text) {
         Cow::Borrowed(text) => text[..end(text)].into(),

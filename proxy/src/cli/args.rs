@@ -5,13 +5,15 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use fetchfence_policy::Permit;
 use fetchfence_policy::config::range;
 use ipnet::IpNet;
 
 use crate::options::{ProxyFlags, RunFlags, ServeFlags, SourceFlags, name_server};
 use crate::presets;
+use crate::report::Format;
+use crate::sources::Places;
 
 /// Enforces your Claude Code WebFetch(domain:…) rules on the network, for every process that an
 /// agent starts.
@@ -25,6 +27,7 @@ Start here:
   fetchfence rules                      see what your settings allow
   fetchfence run -- claude              run a command whose only way out is the proxy
   fetchfence allow docs.test            from another terminal: let it read one more host
+  fetchfence report                     see what the last run did
   fetchfence check https://docs.test/   ask why a URL passes or not"
 )]
 pub(super) struct Cli {
@@ -87,6 +90,47 @@ Examples:
         #[arg(value_name = "LOG")]
         logs: Vec<PathBuf>,
     },
+    /// Say what happened: hosts, blocks with their fixes, redirects, secrets, and rules never used
+    #[command(after_help = "\
+Examples:
+  fetchfence report
+  fetchfence report --format html > report.html
+  fetchfence report --format markdown ci.jsonl >> \"$GITHUB_STEP_SUMMARY\"")]
+    Report {
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+        /// Audit logs, read whole [default: the latest run in the default log]
+        #[arg(value_name = "LOG")]
+        logs: Vec<PathBuf>,
+    },
+    /// Work on the audit log
+    #[command(subcommand)]
+    Log(LogCommand),
+    /// Show a running proxy live, and decide on ask and unlisted hosts as they come
+    ///
+    /// While it is attached, such a request waits for your answer. Run it in another terminal: it
+    /// does not work from inside `fetchfence run`.
+    Watch {
+        /// The proxy's process id [default: the last to have started]
+        pid: Option<u32>,
+    },
+    /// Claude Code's hook: tells the model what was blocked and why, and labels the log
+    ///
+    /// Claude Code calls it with an event on standard input. It never grants anything.
+    #[command(args_conflicts_with_subcommands = true)]
+    Hook {
+        #[command(subcommand)]
+        change: Option<HookCommand>,
+        /// The running proxy [default: the one in HTTPS_PROXY, or that `serve` last started here]
+        #[arg(long, value_name = "URL")]
+        proxy: Option<String>,
+    },
+    /// Ask a running `serve` whether it is well. Exits 0 if so, and 1 if not
+    Health {
+        /// The running proxy [default: the one that `serve` last started here]
+        #[arg(long, value_name = "URL")]
+        proxy: Option<String>,
+    },
     /// Find what would break or weaken the fence here, each with its fix
     ///
     /// Exits 0 if it finds no problem, 1 if it does, 2 on an error. Notes do not count.
@@ -94,6 +138,52 @@ Examples:
     /// Print a completion script for a shell
     #[command(after_help = "Use it as:  source <(fetchfence completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub(super) enum LogCommand {
+    /// Find a record that was edited, removed or moved, in a log and its rotated files
+    ///
+    /// Exits 0 if the log is whole, 1 if it is not, 2 on an error.
+    Verify {
+        /// [default: the default log]
+        log: Option<PathBuf>,
+        /// A log head that a proxy printed as it ended. Without one, a cut end does not show
+        #[arg(long, value_name = "HASH", value_parser = head)]
+        head: Option<Box<[u8]>>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum HookCommand {
+    /// Add the hook to a settings file, leaving the rest of it as it is
+    Install(HookPlace),
+    /// Take it out again
+    Uninstall(HookPlace),
+}
+
+#[derive(Args)]
+pub(super) struct HookPlace {
+    #[arg(long, value_enum, default_value = "user")]
+    pub(super) scope: HookScope,
+    /// The folder of managed-settings.json
+    #[arg(long, value_name = "DIR", default_value = Places::MANAGED)]
+    pub(super) managed_dir: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum HookScope {
+    /// ~/.claude/settings.json
+    User,
+    /// .claude/settings.json here, for everyone who works on the project
+    Project,
+    /// managed-settings.json, which a project cannot turn off
+    Managed,
+}
+
+fn head(text: &str) -> Result<Box<[u8]>, &'static str> {
+    let bytes = hex::decode(text).ok().filter(|bytes| (8..=32).contains(&bytes.len()));
+    bytes.map(Into::into).ok_or("expected the hex digits after `log head`")
 }
 
 // The flags of `crate::options` are listed here to be parsed and to show in the help. Their

@@ -1,28 +1,23 @@
 //! `fetchfence check`: the proxy's own stages, without the proxy.
 
 use std::borrow::Cow;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use fetchfence_policy::secrets::{Guard, Placeholders};
-use fetchfence_policy::{
-    Access, Action, Approval, BadHost, Cleared, Hop, Host, Inert, Passage, Policy, Reason, Rule,
-    Source, Target, Warrant,
-};
+use fetchfence_policy::{Access, Inert, Reason, Source, Warrant};
 use http::Method;
 use serde::Serialize;
-use url::Url;
 
 use super::args::CheckArgs;
 use super::{policy, print, print_json, say};
 use crate::audit::Subject;
-use crate::egress::{self, Resolver};
 use crate::guard::Secrets;
 use crate::limits;
 use crate::options::Given;
 use crate::stop::Stop;
+use crate::verdict::{judge, parse};
 
 /// Named as in the audit log.
 #[derive(Default, Serialize)]
@@ -42,11 +37,6 @@ struct Verdict<'a> {
     fix: Option<String>,
 }
 
-struct Allowed {
-    rule: Option<Arc<Rule>>,
-    address: Option<IpAddr>,
-}
-
 pub(super) fn run(args: &CheckArgs, given: Given) -> anyhow::Result<ExitCode> {
     let method: Method =
         args.method.to_ascii_uppercase().parse().ok().context("the method is not valid")?;
@@ -64,7 +54,9 @@ pub(super) fn run(args: &CheckArgs, given: Given) -> anyhow::Result<ExitCode> {
     let outcome = request
         .and_then(|(target, action)| judge(&policy, &guard, target, action.as_ref(), name_servers));
     let (rule, address, refusal) = match &outcome {
-        Ok(allowed) => (allowed.rule.as_ref(), allowed.address, None),
+        Ok((Warrant::Rule(rule), address)) => (Some(rule), *address, None),
+        // The question is what the rules say, even where the config only observes.
+        Ok((Warrant::Observed(refusal), _)) => (refusal.rule.as_ref(), None, Some(&**refusal)),
         Err(Stop::Refused(refusal) | Stop::Malformed(refusal)) => {
             (refusal.rule.as_ref(), None, Some(refusal))
         }
@@ -104,79 +96,4 @@ pub(super) fn run(args: &CheckArgs, given: Given) -> anyhow::Result<ExitCode> {
         }
     }?;
     Ok(ExitCode::from(u8::from(refusal.is_some())))
-}
-
-/// The target, and the action unless the URL stands for a tunnel. A URL that the proxy would
-/// refuse for its host is a verdict; text that is no URL is an error.
-fn parse(text: &str, method: Method) -> anyhow::Result<Result<(Target, Option<Action>), Stop>> {
-    let url = if text.contains("://") {
-        Url::parse(text)
-    } else {
-        Url::parse(&format!("https://{text}"))
-    };
-    let url = url.context("the URL is not valid")?;
-    if matches!(url.scheme(), "http" | "https" | "ws" | "wss") {
-        let hop = Hop::to_url(&url, method).map_err(Stop::from);
-        return Ok(hop.map(|hop| (hop.target, Some(hop.action))));
-    }
-    let port = url.port_or_known_default().or((url.scheme() == "ssh").then_some(22));
-    let port = port.with_context(|| format!("a {}: URL needs a host and a port", url.scheme()))?;
-    let host: Result<_, BadHost> = Host::parse(url.host_str().unwrap_or_default());
-    Ok(host.map(|host| (Target { host, port }, None)).map_err(Stop::from))
-}
-
-fn judge(
-    policy: &Arc<Policy>,
-    guard: &Arc<Guard>,
-    target: Target,
-    action: Option<&Action>,
-    name_servers: Option<Vec<SocketAddr>>,
-) -> Result<Allowed, Stop> {
-    let cleared = policy.clear(target, action)?;
-    let warrant = match action {
-        Some(action) if action.method() == Method::CONNECT => cleared.warrant(),
-        Some(action) => match cleared.approve(action)? {
-            Approval::Granted(approved) => guard
-                .screen(
-                    &cleared,
-                    approved,
-                    action,
-                    &http::HeaderMap::new(),
-                    &Placeholders::default(),
-                )?
-                .approved()
-                .warrant()
-                .clone(),
-            Approval::IfBodyReads(provisional) => provisional.if_it_reads(),
-        },
-        None if cleared.passage() == Passage::Tunnel => cleared.warrant(),
-        None => return Err(cleared.not_http("only a tunnel carries this protocol").into()),
-    };
-    guard.check_host(&cleared)?;
-    // The question is what the rules say, even where the config only observes.
-    let rule = match warrant {
-        Warrant::Rule(rule) => Some(rule),
-        Warrant::Observed(refusal) => return Err((*refusal).into()),
-    };
-    Ok(Allowed { rule, address: screen(&cleared, name_servers)? })
-}
-
-/// Looks a name up only if `name_servers` is given; an empty list means the system's.
-fn screen(
-    cleared: &Cleared,
-    name_servers: Option<Vec<SocketAddr>>,
-) -> Result<Option<IpAddr>, Stop> {
-    let resolved = match Resolver::fixed(&cleared.target().host) {
-        Some(resolved) => Arc::new(resolved),
-        None if let Some(name_servers) = name_servers => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let runtime = runtime.map_err(|error| {
-                crate::stop::FailureKind::Dns.caused_by("cannot resolve", &error)
-            })?;
-            runtime.block_on(Resolver::new(name_servers, None).resolve(cleared))?
-        }
-        None => return Ok(None),
-    };
-    let route = cleared.screen(&resolved, &egress::this_machine(Vec::new()))?;
-    Ok(route.addresses().first().map(|address| address.ip()))
 }

@@ -1,18 +1,20 @@
-//! `fetchfence allow` and `fetchfence trust`, and the question that `run` asks about a project.
+//! `fetchfence allow`, `trust` and `watch`, and the question that `run` asks about a project.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use fetchfence_policy::{
-    Access, Effect, Fact, Inert, Item, Permit, Rule, Scope, ShellWord, Source, config,
+    Access, Effect, Fact, Host, Inert, Item, Permit, Rule, Scope, ShellWord, Source, config,
 };
 
 use super::args::{AllowArgs, RuleFlags, TrustArgs};
 use super::{counted, print, say};
+use crate::clients::remote;
 use crate::confine;
 use crate::keeper::{Applied, Held, Keeper, Loaded};
 use crate::options::Given;
+use crate::sources::Places;
 
 pub(super) fn allow(args: &AllowArgs, given: Given) -> anyhow::Result<ExitCode> {
     refuse_inside("allow")?;
@@ -84,6 +86,15 @@ pub(super) fn trust(args: &TrustArgs, given: Given) -> anyhow::Result<ExitCode> 
     print(format!("Accepted{}\n", reach(&applied))).map(|()| ExitCode::SUCCESS)
 }
 
+pub(super) fn watch(process: Option<u32>) -> anyhow::Result<ExitCode> {
+    refuse_inside("watch")?;
+    ensure!(
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
+        "`fetchfence watch` needs a terminal"
+    );
+    crate::watch::watch(&Places::from_environment(), process).map(|()| ExitCode::SUCCESS)
+}
+
 /// Asks about an untrusted project, unless that has been done before. True if it is trusted now.
 pub(super) fn ask_once(keeper: &mut Keeper, loaded: &Loaded) -> anyhow::Result<bool> {
     let untrusted = loaded.untrusted();
@@ -142,5 +153,14 @@ fn refuse_inside(command: &str) -> anyhow::Result<()> {
         !confine::is_inside(),
         "`fetchfence {command}` does not work from inside `fetchfence run`; a person must run it in another terminal"
     );
+    let local = |host: &Host| matches!(host, Host::Ip(address) if crate::egress::this_machine(Vec::new()).addresses.contains(address));
+    if let Some(proxy) =
+        remote::in_environment().filter(|proxy| !proxy.host.is_loopback() && !local(&proxy.host))
+    {
+        bail!(
+            "this shell's proxy is {proxy}, and `fetchfence {command}` works only where that runs. For a dev \
+             container, on the host: docker compose -f .devcontainer/compose.yaml exec fetchfence fetchfence {command} …"
+        );
+    }
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! `fetchfence env`.
 
-use std::fs;
 use std::io;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -12,13 +10,11 @@ use fetchfence_certs::Bundle;
 use fetchfence_policy::{ShellWord, Target};
 
 use super::args::EnvArgs;
-use super::{print, serve};
+use super::print;
 use crate::clients::{Clients, remote};
 use crate::sources::Places;
 use crate::state::{self, State};
 
-/// The state file with the address that `serve` last listened on.
-const LAST_PROXY: &str = "proxy-address";
 /// Each family of distributions' folder for extra roots, and the program that applies it.
 const SYSTEM_STORES: [(&str, &str); 3] = [
     ("/usr/local/share/ca-certificates", "update-ca-certificates"),
@@ -34,20 +30,10 @@ pub(super) fn run(args: &EnvArgs) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Lets `env` find a proxy on another port. Without a state folder, `--proxy` still does.
-pub(super) fn remember_proxy(places: &Places, mut address: SocketAddr) {
-    if address.ip().is_unspecified() {
-        address.set_ip(serve::LISTEN.ip());
-    }
-    if let Ok(state) = places.state().and_then(State::open) {
-        let _ = fs::write(state.path(LAST_PROXY), format!("http://{address}\n"));
-    }
-}
-
 fn exports(args: &EnvArgs) -> anyhow::Result<String> {
     let places = Places::from_environment();
     let state = State::open(places.state()?)?;
-    let (proxy, authority) = find_proxy(args, &state)?;
+    let (proxy, authority) = find_proxy(args)?;
     if args.install_ca {
         install(&authority)?;
     }
@@ -66,13 +52,10 @@ fn exports(args: &EnvArgs) -> anyhow::Result<String> {
 }
 
 /// Tries for a while, since `serve` may have been started in the background just before.
-fn find_proxy(args: &EnvArgs, state: &State) -> anyhow::Result<(Target, Bundle)> {
+fn find_proxy(args: &EnvArgs) -> anyhow::Result<(Target, Bundle)> {
     let started = Instant::now();
     loop {
-        let last =
-            || fs::read_to_string(state.path(LAST_PROXY)).ok().filter(|url| url.ends_with('\n'));
-        let url = args.proxy.clone().or_else(last).unwrap_or(serve::LISTEN.to_string());
-        let proxy = remote::parse_url(&url)?;
+        let proxy = remote::find(args.proxy.as_deref())?;
         match remote::authority(&proxy) {
             Err(error) if error.is::<io::Error>() && started.elapsed() < remote::PATIENCE => {
                 std::thread::sleep(Duration::from_millis(20))

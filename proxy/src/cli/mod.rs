@@ -5,6 +5,9 @@ mod check;
 mod consent;
 mod doctor;
 mod env;
+mod health;
+mod hook;
+mod log;
 mod policy;
 mod proxy;
 mod rules;
@@ -19,14 +22,19 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 use fetchfence_policy::{Inert, SyntaxError};
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, HookCommand, LogCommand};
 use crate::options::Given;
 use crate::sources::LoadError;
 
 pub fn main() -> ExitCode {
-    // Any other code could be the command's own.
-    let is_run = std::env::args_os().nth(1).is_some_and(|command| command == "run");
-    let failure = ExitCode::from(if is_run { crate::confine::OWN_FAILURE } else { 2 });
+    let failure =
+        ExitCode::from(match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
+            // Any other code could be the command's own.
+            Some("run") => crate::confine::OWN_FAILURE,
+            // Claude Code would take 2 for a refusal of the tool call.
+            Some("hook") => 1,
+            _ => 2,
+        });
     let parsed = Cli::command()
         .try_get_matches()
         .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
@@ -49,6 +57,17 @@ pub fn main() -> ExitCode {
         Command::Allow(args) => consent::allow(&args, given),
         Command::Trust(args) => consent::trust(&args, given),
         Command::Suggest { logs } => suggest::run(&logs),
+        Command::Report { format, logs } => log::report(format, &logs),
+        Command::Log(LogCommand::Verify { log, head }) => log::verify(log, head.as_deref()),
+        Command::Watch { pid } => consent::watch(pid),
+        Command::Hook { change: None, proxy } => hook::run(proxy.as_deref()),
+        Command::Hook { change: Some(HookCommand::Install(place)), .. } => {
+            hook::install(&place, true)
+        }
+        Command::Hook { change: Some(HookCommand::Uninstall(place)), .. } => {
+            hook::install(&place, false)
+        }
+        Command::Health { proxy } => health::run(proxy.as_deref()),
         Command::Doctor(args) => doctor::run(&args, given),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -90,6 +109,6 @@ fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 }
 
 /// `1 rule`, `2 rules`.
-fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

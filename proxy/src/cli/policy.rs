@@ -53,7 +53,11 @@ impl RuleFlags {
 /// The secrets for a proxy that is about to start.
 pub(super) fn guard(keeper: &Keeper, loaded: &Loaded) -> anyhow::Result<Arc<Secrets>> {
     loaded.options.proxy.credential.iter().try_for_each(Credential::check_is_set)?;
-    Ok(Secrets::find(loaded, &keeper.places, &limits::AT_START).follow()?)
+    let secrets = Secrets::find(loaded, &keeper.places, &limits::AT_START);
+    secrets.unreadable().iter().for_each(|place| {
+        say(format!("warning: {place} cannot be read, so its secrets are not guarded"))
+    });
+    Ok(secrets.follow()?)
 }
 
 pub(super) fn say_warnings(policy: &Policy) {
@@ -61,9 +65,7 @@ pub(super) fn say_warnings(policy: &Policy) {
 }
 
 pub(super) fn say_held(held: &[Held]) {
-    held.iter().take(LISTED).for_each(|held| {
-        say(format!("held: {} in {}. Fix: {}", held.what, held.place, Fix::Trust))
-    });
+    held.iter().take(LISTED).for_each(|held| say(format!("held: {held}. Fix: {}", Fix::Trust)));
     if held.len() > LISTED {
         say(format!("held: {} more", held.len() - LISTED));
     }

@@ -11,7 +11,12 @@ use crate::options::ProxyFlags;
 use crate::sources::{Places, read_named};
 use crate::state::State;
 
-pub(super) const LOG: &str = "audit.jsonl";
+const LOG: &str = "audit.jsonl";
+
+/// Where a proxy logs unless it is told otherwise.
+pub(super) fn default_log() -> anyhow::Result<PathBuf> {
+    Ok(Places::from_environment().state()?.join(LOG))
+}
 
 impl ProxyFlags {
     pub(super) fn runtime(&self) -> anyhow::Result<Runtime> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use fetchfence_certs::{Authority, Lifetime, SYSTEM_BUNDLES};
-use fetchfence_policy::{Hop, Policy, Target};
+use fetchfence_policy::{Hop, Policy, ShellWord, Target};
 
 use super::args::RunArgs;
 use super::{consent, policy, say};
@@ -20,7 +20,7 @@ use crate::keeper::{Keeper, Loaded, Role, Watcher};
 use crate::options::{Given, Options};
 use crate::sources::Places;
 use crate::terminal::{self, Terminal};
-use crate::{entry, limits, presets, sys};
+use crate::{entry, limits, presets, sys, watch};
 
 /// The exit code when the command succeeded but `--fail-on-block` found something blocked.
 const BLOCKED: u8 = 3;
@@ -112,7 +112,9 @@ pub(super) fn run(args: &RunArgs, given: Given) -> anyhow::Result<ExitCode> {
         ))
     });
     let (fence, confined) = prepared.inspect_err(|_| drop(keeper.end()))?;
+    let places = keeper.places.clone();
     let watcher = Watcher::start(keeper, fence.clone(), held)?;
+    watch::listen(&fence, watcher.desk(), &places, format!("run {}", args.command[0].display()));
     drop(context);
 
     let outcome = runtime.block_on(async {
@@ -217,11 +219,10 @@ fn conclude(
             "port {port} was out of the host's reach. If a browser had to call back, add --publish {port} or --publish auto"
         ));
     }
-    let Tally { allowed, blocked, would_block } = fence.audit.tally();
-    let mut summary = format!("{allowed} allowed, {blocked} blocked");
+    let tally @ Tally { blocked, would_block, .. } = fence.audit.tally();
+    let mut summary = tally.to_string();
     if would_block > 0 {
-        summary +=
-            &format!(", {would_block} would be blocked (for their rules: fetchfence suggest)");
+        summary += " (for their rules: fetchfence suggest)";
     }
     if let Ok(held @ [_, ..]) = held.as_deref() {
         summary += &format!(
@@ -229,7 +230,15 @@ fn conclude(
             super::counted(held.len(), "change")
         );
     }
-    say(if blocked > 0 { format!("{summary}. Details: {}", log.display()) } else { summary + "." });
+    summary += ".";
+    if blocked > 0 && log.is_file() {
+        summary += " Details: fetchfence report";
+        summary.extend(
+            options.proxy.log.as_ref().map(|log| format!(" {}", ShellWord(&log.to_string_lossy()))),
+        );
+    }
+    summary.extend(recorded.as_ref().ok().map(|head| format!(" (log head {head})")));
+    say(summary);
     recorded.map_err(|lost| anyhow!(lost)).and(held)?;
     Ok(if options.run.fail_on_block && blocked > 0 && status.success() {
         BLOCKED.into()

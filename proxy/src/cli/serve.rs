@@ -1,6 +1,6 @@
 //! `fetchfence serve`.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
@@ -8,16 +8,16 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::ServeArgs;
-use super::{env, policy, say};
+use super::{policy, say};
 use crate::audit::{Console, Sharing};
+use crate::clients::remote;
 use crate::fence::Fence;
 use crate::keeper::{Loaded, Role, Watcher};
 use crate::options::Given;
 use crate::state::State;
-use crate::{entry, limits, sys};
+use crate::{entry, limits, sys, watch};
 
-pub(super) const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3128);
-const METRICS: SocketAddr = SocketAddr::new(LISTEN.ip(), 9464);
+const METRICS: SocketAddr = SocketAddr::new(remote::USUAL.ip(), 9464);
 
 pub(super) fn run(args: &ServeArgs, given: Given) -> anyhow::Result<ExitCode> {
     let mut keeper = args.policy.rules.keeper(given, None)?;
@@ -31,7 +31,7 @@ pub(super) fn run(args: &ServeArgs, given: Given) -> anyhow::Result<ExitCode> {
     let runtime = options.proxy.runtime()?;
     let (fence, watcher) = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let (listener, address) = bind(options.serve.listen.unwrap_or(LISTEN), "--listen")?;
+        let (listener, address) = bind(options.serve.listen.unwrap_or(remote::USUAL), "--listen")?;
         let metrics = options.serve.metrics.map_or(Some(METRICS), |given| given.0);
         let metrics = metrics.map(|address| bind(address, "--metrics")).transpose()?;
         let authority = options.proxy.authority()?.map_or_else(|| State::open(places.state()?)?.authority(), Ok)?;
@@ -43,7 +43,8 @@ pub(super) fn run(args: &ServeArgs, given: Given) -> anyhow::Result<ExitCode> {
         let Loaded { policy, held, .. } = loaded;
         let fence = Fence::start(policy, secrets, authority, &options.proxy, (&log, Sharing::Rotated), listeners, Console::start(false)?)?;
         let watcher = Watcher::start(keeper, fence.clone(), held)?;
-        env::remember_proxy(&places, address);
+        watch::listen(&fence, watcher.desk(), &places, format!("serve on {address}"));
+        remote::remember(&places, address);
         introduce();
         if !address.ip().is_loopback() && options.serve.allow_client.is_empty() {
             say("only loopback clients are admitted; name others with --allow-client CIDR");
@@ -70,7 +71,9 @@ pub(super) fn run(args: &ServeArgs, given: Given) -> anyhow::Result<ExitCode> {
     // Dropping the connections that are left records them.
     drop(runtime);
     let kept = watcher.finish();
-    fence.audit.finish().map_err(|lost| anyhow!(lost)).and(kept).map(|_| ExitCode::SUCCESS)
+    let head = fence.audit.finish().map_err(|lost| anyhow!(lost))?;
+    say(format!("{}. (log head {head})", fence.audit.tally()));
+    kept.map(|_| ExitCode::SUCCESS)
 }
 
 fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::Context;
 use fetchfence_policy::{Access, Action, Effect, Inert, Pattern, Target};
 
 use super::{print, proxy};
-use crate::audit::{self, Record, Verdict};
-use crate::sources::Places;
+use crate::audit::{Logs, Record, Verdict};
 
 #[derive(Default)]
 struct Suggestion {
@@ -19,34 +18,22 @@ struct Suggestion {
 }
 
 pub(super) fn run(logs: &[PathBuf]) -> anyhow::Result<ExitCode> {
-    let latest_only = logs.is_empty();
-    let logs = if latest_only {
-        audit::with_rotated(&Places::from_environment().state()?.join(proxy::LOG))
-    } else {
-        logs.to_vec()
+    let observes = |record: &Record| &*record.mode == "observe";
+    let logs = match logs {
+        [] => Logs::latest_run(&proxy::default_log()?, observes)?,
+        named => Some(Logs::whole(named)),
     };
-    let (mut suggestion, mut latest) = (Suggestion::default(), None::<String>);
-    for log in &logs {
-        audit::read(log, |record| {
-            if record.mode != "observe" {
-                return;
+    let mut suggestion = None::<Suggestion>;
+    logs.iter().try_for_each(|logs| {
+        logs.read(|record| {
+            if observes(record) {
+                suggestion.get_or_insert_default().add(record)
             }
-            // A run's name starts with its time.
-            if latest.as_deref() < Some(&*record.run) {
-                latest = Some(record.run.to_string());
-                if latest_only {
-                    suggestion = Suggestion::default();
-                }
-            }
-            if !latest_only || latest.as_deref() == Some(&*record.run) {
-                suggestion.add(&record);
-            }
-        })?;
-    }
-    ensure!(
-        latest.is_some(),
-        "the log holds no --observe run; make one with `fetchfence run --observe -- CMD`"
-    );
+        })
+    })?;
+    let suggestion = suggestion.context(
+        "the log holds no --observe run; make one with `fetchfence run --observe -- CMD`",
+    )?;
     print(suggestion.to_toml()).map(|()| ExitCode::SUCCESS)
 }
 

@@ -33,8 +33,8 @@ struct Names {
     by_slot: Vec<Host>,
     slots: HashMap<Host, usize>,
     given: usize,
-    /// One look-up is several questions, and one refusal.
-    last_refused: Option<(Option<Host>, Instant)>,
+    /// One look-up is a question of each of several types, and one refusal.
+    last_refused: Option<(Option<Host>, Instant, Vec<RecordType>)>,
 }
 
 impl Capture {
@@ -74,16 +74,22 @@ impl Capture {
                     None => Ok(()),
                 }
             });
-        outcome
-            .map_err(|refusal| caller.begin(Subject::connection(target)).stopped(&refusal.into()))
-            .is_ok()
+        let subject = Subject::connection(target);
+        let refusal =
+            outcome.err().filter(|refusal| !caller.fence.may_be_granted(&subject, refusal));
+        refusal.map(|refusal| caller.begin(subject).stopped(&refusal.into())).is_none()
     }
 
     pub(crate) fn carry(&self, caller: Caller, tcp: TcpStream, to: SocketAddr) {
         let Some(target) = self.target(&caller.fence.policy(), to) else { return };
         let Caller { fence, client, .. } = caller.clone();
         let exchange = caller.begin(Subject::connection(target.clone()));
-        super::spawn_connection(&fence, client, async move {
+        let Some(seat) = fence.seats.take(client.ip(), None) else { return exchange.dismiss() };
+        if let Some(refusal) = &seat.refusal {
+            let _ = tcp.set_zero_linger();
+            return exchange.stopped(&(**refusal).clone().into());
+        }
+        super::spawn_connection(&fence, client, seat, async move {
             match Box::pin(passage::open(caller, target, &exchange)).await {
                 Ok(opened) => {
                     drop(exchange);
@@ -140,12 +146,19 @@ impl Capture {
             .and_then(|host| caller.fence.policy().clear_name(host))
         {
             Ok(cleared) => Some(lock(&self.0).assign(&cleared.target().host)),
+            // The person is asked when the connection comes, which says more than a name does.
+            Err(refusal)
+                if let Ok(host) = &host
+                    && caller.fence.may_be_granted(
+                        &Subject::connection(Target { host: host.clone(), port: 443 }),
+                        &refusal,
+                    ) =>
+            {
+                Some(lock(&self.0).assign(host))
+            }
             Err(refusal) => {
                 let host = host.ok();
-                let before = lock(&self.0).last_refused.replace((host.clone(), Instant::now()));
-                if before
-                    .is_none_or(|(last, when)| last != host || when.elapsed() > limits::ONE_LOOKUP)
-                {
+                if lock(&self.0).starts_lookup(&host, query.query_type()) {
                     caller
                         .begin(host.map(Aside::Lookup).map(Subject::aside).unwrap_or_default())
                         .stopped(&refusal.into());
@@ -157,6 +170,19 @@ impl Capture {
 }
 
 impl Names {
+    fn starts_lookup(&mut self, host: &Option<Host>, kind: RecordType) -> bool {
+        if let Some((last, since, kinds)) = &mut self.last_refused
+            && last == host
+            && since.elapsed() < limits::ONE_LOOKUP
+            && !kinds.contains(&kind)
+        {
+            kinds.push(kind);
+            return false;
+        }
+        self.last_refused = Some((host.clone(), Instant::now(), vec![kind]));
+        true
+    }
+
     fn assign(&mut self, host: &Host) -> Ipv4Addr {
         let slot = self.slots.get(host).copied().unwrap_or_else(|| {
             let slot = self.given % COUNT;

@@ -1,6 +1,6 @@
 //! One client connection, as the log names it and as others can end it.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -28,6 +28,11 @@ impl Client {
 
     pub(crate) fn ip(&self) -> IpAddr {
         self.ip
+    }
+
+    /// Its address, with all of loopback as one.
+    pub(crate) fn machine(&self) -> IpAddr {
+        if self.ip.is_loopback() { Ipv4Addr::LOCALHOST.into() } else { self.ip }
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -1,4 +1,4 @@
-//! The proxy's own port: SOCKS5, CONNECT, requests with an absolute URL, and our own pages.
+//! The proxy's own port: SOCKS5, CONNECT, and requests with an absolute URL.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use tokio::time::timeout;
 
 use super::passage::{self, Opened};
-use super::{Client, Entry, socks};
+use super::{Client, Entry, OWN_HOST, pages, socks};
 use crate::audit::Subject;
 use crate::fence::Fence;
 use crate::inspect::{self, Answer, Caller, Handover, Reply, Served, Via};
@@ -17,19 +17,17 @@ use crate::limits;
 use crate::relay::Socket;
 use crate::stop::Stop;
 
-/// `.invalid` never resolves (RFC 6761), so the name can be nobody else's.
-pub(crate) const OWN_HOST: &str = "fetchfence.invalid";
-
 enum Next {
     Passage(Box<Opened>),
     WebSocket(Handover),
 }
 
+/// With `barred`, that is the answer to whatever the client asks.
 pub(super) async fn serve(
     fence: Arc<Fence>,
     client: Arc<Client>,
     mut socket: Socket,
-    admitted: bool,
+    barred: Option<Box<Refusal>>,
 ) {
     let caller = Caller { fence, client, entry: Entry::Http };
     let greeting = timeout(limits::GREETING, socket.ahead.fill(&mut socket.tcp));
@@ -37,7 +35,7 @@ pub(super) async fn serve(
         return;
     };
     if socket.ahead.bytes()[0] == socks::VERSION {
-        let barred = (!admitted).then(|| not_admitted(&caller));
+        let barred = barred.map(|refusal| *refusal);
         if let Some(opened) =
             Box::pin(socks::open(Caller { entry: Entry::Socks, ..caller }, &mut socket, barred))
                 .await
@@ -46,7 +44,7 @@ pub(super) async fn serve(
         }
         return;
     }
-    let respond = |request| respond(&caller, request, admitted);
+    let respond = |request| respond(&caller, request, barred.as_deref());
     // Boxed, so that a tunnel does not keep the room that HTTP needed.
     match Box::pin(inspect::serve_http1(&caller.fence, socket, Via::Front, respond)).await {
         Served::Ended => {}
@@ -73,19 +71,29 @@ pub(super) async fn serve(
     }
 }
 
-async fn respond(caller: &Caller, request: Request<Incoming>, admitted: bool) -> Answer<Next> {
-    if !admitted {
-        let refusal = not_admitted(caller);
-        return closing(inspect::stopped(&caller.begin(Subject::default()), &refusal.into()))
+async fn respond(
+    caller: &Caller,
+    request: Request<Incoming>,
+    barred: Option<&Refusal>,
+) -> Answer<Next> {
+    let is_own = request.method() != Method::CONNECT && request.uri().host() == Some(OWN_HOST);
+    match barred {
+        // A full proxy can still say how it is, and why it refuses.
+        Some(refusal) if !is_own || refusal.reason != Reason::Limit => {
+            return closing(inspect::stopped(
+                &caller.begin(Subject::default()),
+                &refusal.clone().into(),
+            ))
             .into();
+        }
+        _ if is_own => return pages::own(caller, request.uri()).into(),
+        _ => {}
     }
     if request.method() == Method::CONNECT {
         return Box::pin(connect(Caller { entry: Entry::Connect, ..caller.clone() }, request))
             .await;
     }
-    if request.uri().host() == Some(OWN_HOST) {
-        return own_page(caller, request.uri().path()).into();
-    }
+
     let Answer { response, then } = inspect::absolute(caller, request).await;
     Answer { response, then: then.map(Next::WebSocket) }
 }
@@ -105,35 +113,6 @@ async fn connect(caller: Caller, request: Request<Incoming>) -> Answer<Next> {
         }
         // Bytes sent along with the CONNECT must not be read as another request.
         Err(stop) => closing(inspect::stopped(&exchange, &stop)).into(),
-    }
-}
-
-fn not_admitted(caller: &Caller) -> Refusal {
-    let detail = format!("{} is not among this proxy's clients", caller.client.ip());
-    Refusal::advising(Reason::NotAllowed, detail, "start fetchfence with --allow-client CIDR")
-}
-
-fn own_page(caller: &Caller, path: &str) -> Response<Reply> {
-    match path {
-        "/ca.pem" => {
-            inspect::text(StatusCode::OK, caller.fence.leaves.authority().certificate_pem())
-        }
-        "/why" => inspect::text(StatusCode::OK, caller.fence.audit.why(caller.client.ip())),
-        "/credentials" => inspect::text(
-            StatusCode::OK,
-            caller
-                .fence
-                .secrets
-                .credentials
-                .names()
-                .iter()
-                .map(|name| format!("{name}\n"))
-                .collect(),
-        ),
-        _ => inspect::text(
-            StatusCode::NOT_FOUND,
-            "fetchfence serves /ca.pem, /credentials and /why\n".into(),
-        ),
     }
 }
 

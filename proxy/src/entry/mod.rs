@@ -4,7 +4,9 @@ mod admin;
 mod capture;
 mod client;
 mod front;
+mod pages;
 mod passage;
+mod seats;
 mod socks;
 #[cfg(test)]
 mod tests;
@@ -13,13 +15,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use fetchfence_policy::{Reason, Refusal};
 use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 pub(crate) use self::admin::serve_admin;
 pub(crate) use self::capture::Capture;
 pub(crate) use self::client::Client;
-pub(crate) use self::front::OWN_HOST;
+pub(crate) use self::pages::OWN_HOST;
+use self::seats::Seat;
+pub(crate) use self::seats::Seats;
 use crate::fence::Fence;
 use crate::limits;
 use crate::relay::Socket;
@@ -32,10 +37,13 @@ pub(crate) enum Entry {
     /// A program under `run` that did not use the proxy variables.
     Capture,
     Socks,
+    /// A WebFetch that the hook stopped before it was made.
+    Hook,
 }
 
 impl Entry {
-    pub(crate) const ALL: [Self; 4] = [Self::Http, Self::Connect, Self::Capture, Self::Socks];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Http, Self::Connect, Self::Capture, Self::Socks, Self::Hook];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
@@ -43,6 +51,7 @@ impl Entry {
             Self::Connect => "connect",
             Self::Capture => "capture",
             Self::Socks => "socks5",
+            Self::Hook => "hook",
         }
     }
 }
@@ -67,31 +76,31 @@ pub(crate) async fn serve_proxy(fence: Arc<Fence>, listener: TcpListener, admitt
 
 /// Serves one connection to the proxy's port.
 pub(crate) fn serve_front(fence: &Arc<Fence>, client: Arc<Client>, tcp: TcpStream, admitted: bool) {
-    spawn_connection(
-        fence,
-        client.clone(),
-        front::serve(fence.clone(), client, Socket::new(tcp), admitted),
-    );
+    let barred = (!admitted).then(|| {
+        let detail = format!("{} is not among this proxy's clients", client.ip());
+        Refusal::advising(Reason::NotAllowed, detail, "start fetchfence with --allow-client CIDR")
+    });
+    let Some(seat) = fence.seats.take(client.ip(), barred) else { return };
+    let serve = front::serve(fence.clone(), client.clone(), Socket::new(tcp), seat.refusal.clone());
+    match seat.refusal {
+        None => spawn_connection(fence, client, seat, serve),
+        Some(_) => spawn_connection(fence, client, seat, async {
+            let _ = tokio::time::timeout(limits::TURNING_AWAY, serve).await;
+        }),
+    }
 }
 
 /// Runs a client's connection until it ends or is hung up on.
 fn spawn_connection(
     fence: &Fence,
     client: Arc<Client>,
+    seat: Seat,
     serve: impl Future<Output = ()> + Send + 'static,
 ) {
-    struct Counted(prometheus::IntGauge);
-    impl Drop for Counted {
-        fn drop(&mut self) {
-            self.0.dec();
-        }
-    }
-    let counted = Counted(fence.audit.metrics.connections.clone());
-    counted.0.inc();
     // Boxed, because a future that is moved into another is stored in it twice.
     let serve = Box::pin(serve);
     fence.connections.spawn(async move {
-        let _counted = counted;
+        let _seat = seat;
         tokio::select! {
             biased;
             () = client.hung_up() => {}

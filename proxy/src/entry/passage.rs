@@ -27,7 +27,11 @@ pub(crate) async fn open(
 ) -> Result<Opened, Stop> {
     let fence = caller.fence.clone();
     fence.audit.check_recording()?;
-    let cleared = fence.policy().clear(target, None)?;
+    let cleared = match fence.policy().clear(target, None) {
+        Ok(cleared) => cleared,
+        Err(refusal) => Box::pin(caller.appeal(exchange.subject(), &[], refusal)).await?,
+    };
+    exchange.cleared_as(&cleared);
     let cleared =
         if caller.entry == Entry::Capture { cleared.under_any_loopback_name() } else { cleared };
     exchange.allowed_by(cleared.warrant(), Some(cleared.passage()));

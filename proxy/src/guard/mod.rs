@@ -116,6 +116,10 @@ impl Secrets {
         full.into_iter().chain(lock(&self.reader).left_out.iter().cloned()).collect()
     }
 
+    pub(crate) fn unreadable(&self) -> Vec<String> {
+        lock(&self.reader).unreadable.iter().cloned().collect()
+    }
+
     /// Follows the files for as long as anyone holds these secrets.
     pub(crate) fn follow(self) -> io::Result<Arc<Self>> {
         let secrets = Arc::new(self);

@@ -17,13 +17,21 @@ pub(super) struct Reader {
     read: BTreeMap<PathBuf, (Kind, Stamp)>,
     /// The denied files that have been read, and their bytes.
     denied: (usize, u64),
+    /// `.env` files that this user may not read, as a sidecar under another may not.
+    pub(super) unreadable: BTreeSet<String>,
     /// What is not guarded because of a cap.
     pub(super) left_out: BTreeSet<String>,
 }
 
 impl Reader {
     pub(super) fn new(places: Places) -> Self {
-        Self { places, read: BTreeMap::new(), denied: (0, 0), left_out: BTreeSet::new() }
+        Self {
+            places,
+            read: BTreeMap::new(),
+            denied: (0, 0),
+            left_out: BTreeSet::new(),
+            unreadable: BTreeSet::new(),
+        }
     }
 
     /// The `.env` files that are known, however deep they lie.
@@ -71,7 +79,13 @@ impl Reader {
                 }
                 self.denied = (self.denied.0 + 1, self.denied.1 + size);
             }
-            if let Ok(Some(bytes)) = read_if_present(&path) {
+            let bytes = read_if_present(&path);
+            if let (Err(error), Kind::Dotenv) = (&bytes, kind)
+                && error.kind() == std::io::ErrorKind::PermissionDenied
+            {
+                self.unreadable.insert(place.clone());
+            }
+            if let Ok(Some(bytes)) = bytes {
                 let found = take(&path, &place, kind, &bytes, trusted).into_iter();
                 secrets.extend(found.map(|secret| {
                     if trusted && matches!(kind, Kind::Dotenv) {

@@ -2,10 +2,9 @@
 //! name and by address. So it cannot be led around the proxy either.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use fetchfence_policy::{Action, Approval, Cleared, Hop, Reason, Refusal, Target, Warrant};
+use fetchfence_policy::{Action, Approval, Cleared, Grant, Hop, Reason, Refusal, Target, Warrant};
 use http::Response;
 use http::header::LOCATION;
 use hyper::body::Incoming;
@@ -13,7 +12,7 @@ use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use super::{Caller, Reply, reply};
-use crate::audit::{Exchange, Subject};
+use crate::audit::Subject;
 use crate::entry::Client;
 use crate::limits;
 use crate::stop::{Failure, Stop};
@@ -68,7 +67,7 @@ pub(super) async fn judge(
     let from = Hop { target: cleared.target().clone(), action: action.clone() };
     let refuse = |to: Option<Hop>, refusal: Refusal| {
         Some(reply::stopped(
-            &begin(caller, &from, to),
+            &caller.begin(subject(&from, to)),
             &Refusal { reason: Reason::Redirect, ..refusal }.into(),
         ))
     };
@@ -79,7 +78,7 @@ pub(super) async fn judge(
             Err(refusal) => return Ok(refuse(None, refusal)),
         };
         for to in hops {
-            match check(caller, &from, &to).await {
+            match check(caller, cleared.grants(), &from, &to).await {
                 Ok(()) => passed.push(to),
                 Err(Stop::Refused(refusal) | Stop::Malformed(refusal)) => {
                     return Ok(refuse(Some(to), refusal));
@@ -96,8 +95,15 @@ pub(super) async fn judge(
     Ok(None)
 }
 
-async fn check(caller: &Caller, from: &Hop, to: &Hop) -> Result<(), Stop> {
-    let cleared = caller.fence.policy().clear(to.target.clone(), Some(&to.action))?;
+async fn check(caller: &Caller, grants: &[Grant], from: &Hop, to: &Hop) -> Result<(), Stop> {
+    let cleared = match caller.fence.policy().judge(&to.target, Some(&to.action), grants) {
+        Ok(cleared) => cleared,
+        Err(refusal) => {
+            let cleared = caller.appeal(&subject(from, Some(to.clone())), grants, refusal).await?;
+            caller.carry_over(&cleared, grants);
+            cleared
+        }
+    };
     let approval = cleared.approve(&to.action)?;
     // The target that answered has just been screened.
     if to.target != from.target {
@@ -107,13 +113,12 @@ async fn check(caller: &Caller, from: &Hop, to: &Hop) -> Result<(), Stop> {
         && let Warrant::Observed(refusal) = approved.warrant().clone()
     {
         let refusal = Box::new(Refusal { reason: Reason::Redirect, ..*refusal });
-        begin(caller, from, Some(to.clone())).allowed_by(Warrant::Observed(refusal), None);
+        caller.begin(subject(from, Some(to.clone()))).allowed_by(Warrant::Observed(refusal), None);
     }
     Ok(())
 }
 
-/// The record of a redirect that is, or would be, refused.
-fn begin(caller: &Caller, from: &Hop, to: Option<Hop>) -> Arc<Exchange> {
+fn subject(from: &Hop, to: Option<Hop>) -> Subject {
     let (target, action) = to.map(|to| (to.target, to.action)).unzip();
-    caller.begin(Subject { target, action, redirected_from: Some(from.brief()), aside: None })
+    Subject { target, action, redirected_from: Some(from.brief()), aside: None }
 }

@@ -115,9 +115,25 @@ async fn forward(
     let fence = &caller.fence;
     fence.audit.check_recording()?;
     let cleared = match site {
-        Some(site) => site.clear(action)?,
-        None => Arc::new(fence.policy().clear(target.clone(), Some(action))?),
+        Some(site) => site.clear(action),
+        None => fence.policy().clear(target.clone(), Some(action)).map(Arc::new),
     };
+    let refusal = fence
+        .approvals
+        .is_used()
+        .then(|| cleared.clone().and_then(|cleared| cleared.approve(action).map(drop)));
+    let (cleared, site) = match refusal {
+        // What is granted to this request must not stay with its connection.
+        Some(Err(refusal)) => {
+            let inherited = site.map(|site| site.cleared().grants().to_vec()).unwrap_or_default();
+            (
+                Arc::new(Box::pin(caller.appeal(exchange.subject(), &inherited, refusal)).await?),
+                None,
+            )
+        }
+        _ => (cleared?, site),
+    };
+    exchange.cleared_as(&cleared);
     headers::check(&head, &cleared)?;
     let (approved, held) = match cleared.approve(action)? {
         Approval::Granted(approved) => (approved, Held::default()),

@@ -116,6 +116,8 @@ where
             .initial_stream_window_size(limits::STREAM_WINDOW)
             .initial_connection_window_size(limits::CLIENT_WINDOW)
             .max_concurrent_streams(limits::CLIENT_STREAMS)
+            .max_pending_accept_reset_streams(limits::PENDING_RESETS)
+            .max_local_error_reset_streams(limits::ERROR_RESETS)
             .max_header_list_size(limits::HEAD_SIZE as u32)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(io), service)

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::thread;
 use std::time::Instant;
-use std::{fs, thread};
 
 use anyhow::Context;
 use fetchfence_policy::{Change, Fact, Item, config};
@@ -115,14 +115,12 @@ impl Keeper {
         let applied =
             self.decide(|keeper| {
                 keeper.take_in(&slot)?;
-                // Through a link, as dotfile managers keep it.
-                let path = fs::canonicalize(slot.path()).unwrap_or(slot.path());
-                let text =
-                    config::with_entry(&read_if_present(&path)?.unwrap_or_default(), key, value)?;
-                let mode = fs::metadata(&path)
-                    .map_or(state::PRIVATE, |found| std::os::unix::fs::MetadataExt::mode(&found));
-                path.parent().map(fs::create_dir_all).transpose()?;
-                state::replace(&path, text.as_bytes(), mode)?;
+                let text = config::with_entry(
+                    &read_if_present(&slot.path())?.unwrap_or_default(),
+                    key,
+                    value,
+                )?;
+                state::rewrite(&slot.path(), text.as_bytes(), state::PRIVATE)?;
                 keeper.take_in(&slot)?;
                 keeper.ledger.entry_mut(&slot).into_iter().for_each(|entry| {
                     entry.account.accept(Change { fact: fact.clone(), added: true })
@@ -150,7 +148,11 @@ impl Keeper {
             let activity = Activity::survey(self.open_state()?);
             let applied =
                 Applied { running: activity.running(), behind: activity.behind(generation) };
-            if applied.behind == 0 || started.elapsed() > limits::ACKNOWLEDGEMENT {
+            // A running keeper would be waiting for itself.
+            if applied.behind == 0
+                || self.running.is_some()
+                || started.elapsed() > limits::ACKNOWLEDGEMENT
+            {
                 return Ok(applied);
             }
             thread::sleep(limits::POLL / 20);

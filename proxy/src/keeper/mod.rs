@@ -3,6 +3,7 @@
 
 mod assemble;
 mod consent;
+mod desk;
 mod learning;
 mod ledger;
 mod presence;
@@ -17,6 +18,7 @@ use anyhow::Context;
 use fetchfence_policy::{Change, Document, Hop, Policy};
 
 pub(crate) use self::consent::Applied;
+pub(crate) use self::desk::{Desk, Errand};
 use self::ledger::Ledger;
 pub(crate) use self::presence::Role;
 use self::presence::{Activity, Presence};
@@ -97,6 +99,12 @@ impl Loaded {
 
     pub(crate) fn into_options(self) -> Options {
         self.options
+    }
+}
+
+impl std::fmt::Display for Held {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} in {}", self.what, self.place)
     }
 }
 

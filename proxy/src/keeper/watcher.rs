@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::anyhow;
 
+use super::desk::{Desk, Order};
 use super::{Held, Keeper, Loaded};
 use crate::audit::Reload;
 use crate::fence::Fence;
@@ -13,7 +14,7 @@ use crate::limits;
 use crate::sources::{Slot, Stamp};
 
 pub(crate) struct Watcher {
-    stop: mpsc::Sender<()>,
+    desk: Desk,
     thread: JoinHandle<Keeper>,
 }
 
@@ -23,15 +24,22 @@ impl Watcher {
         fence: Arc<Fence>,
         mut held: Vec<Held>,
     ) -> std::io::Result<Self> {
-        let (stop, stopped) = mpsc::channel();
+        let (desk, orders) = Desk::new();
+        desk.show(&held);
+        let shown = desk.clone();
         fence.audit.metrics.held_changes.set(held.len() as i64);
         let watch = move || {
             let (mut applied, mut errors) = (keeper.stamps_applied(), Vec::new());
-            while stopped.recv_timeout(limits::POLL) == Err(mpsc::RecvTimeoutError::Timeout) {
+            loop {
+                let done = match orders.recv_timeout(limits::POLL) {
+                    Ok(Order::Do(errand, reply)) => Some((keeper.run_errand(errand, &held), reply)),
+                    Err(mpsc::RecvTimeoutError::Timeout) => None,
+                    Ok(Order::Stop) | Err(_) => break,
+                };
                 fence.close_revoked();
                 keeper.guard_state(&fence);
                 let mut stamps = keeper.stamps();
-                if stamps == applied {
+                if stamps == applied && done.is_none() {
                     continue;
                 }
                 // A file caught half written would narrow, and then its rest would be held.
@@ -44,17 +52,23 @@ impl Watcher {
                 let outcome = keeper.reload();
                 applied = if outcome.is_ok() { keeper.stamps_applied() } else { stamps };
                 apply(&fence, outcome, &mut held, &mut errors);
+                shown.show(&held);
                 keeper.acknowledge();
+                done.into_iter().for_each(|(outcome, reply)| drop(reply.send(outcome)));
             }
             keeper.guard_state(&fence);
             keeper
         };
-        Ok(Self { stop, thread: thread::Builder::new().name("keeper".into()).spawn(watch)? })
+        Ok(Self { desk, thread: thread::Builder::new().name("keeper".into()).spawn(watch)? })
+    }
+
+    pub(crate) fn desk(&self) -> Desk {
+        self.desk.clone()
     }
 
     /// Ends the keeping, and returns what is held.
     pub(crate) fn finish(self) -> anyhow::Result<Vec<Held>> {
-        drop(self.stop);
+        self.desk.close();
         self.thread.join().map_err(|_| anyhow!("the policy's watcher failed"))?.end()
     }
 }
@@ -80,9 +94,7 @@ fn apply(
                 .take(limits::PRINTED_LINES)
                 .filter(|new| !held[..reported].contains(new))
             {
-                fence
-                    .audit
-                    .policy_event(Reload::Held, format!("held: {} in {}", new.what, new.place));
+                fence.audit.policy_event(Reload::Held, format!("held: {new}"));
                 reload = Some(Reload::Held);
             }
             *held = loaded.held;

@@ -15,7 +15,7 @@ use fetchfence_policy::{
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 
-use crate::audit::{self, Console, Sharing};
+use crate::audit::{Console, Logs, Sharing};
 use crate::clients::Clients;
 use crate::fence::Fence;
 use crate::guard::Secrets;
@@ -122,7 +122,7 @@ impl Probe {
         fence.audit.finish().map_err(anyhow::Error::msg)?;
 
         let (mut hosts, mut trouble) = (BTreeSet::new(), None);
-        audit::read(&log, |record| {
+        Logs::whole(&[log]).read(|record| {
             let Some(target) = record.target() else { return };
             // The user wrote this very address into their own configuration, which names it as a rule would.
             let named = record.redirected_from.is_none()
@@ -136,10 +136,15 @@ impl Probe {
                 _ => {
                     trouble = record
                         .detail
+                        .as_deref()
                         .map(|detail| {
                             format!(
                                 "{detail}{}",
-                                record.fix.map(|fix| format!(". Fix: {fix}")).unwrap_or_default()
+                                record
+                                    .fix
+                                    .as_deref()
+                                    .map(|fix| format!(". Fix: {fix}"))
+                                    .unwrap_or_default()
                             )
                         })
                         .or(trouble.take())

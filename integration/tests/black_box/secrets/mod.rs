@@ -18,12 +18,12 @@ fn made_up(seed: &str, length: usize) -> String {
     (0..length).map(letter).collect()
 }
 
-fn secret() -> String {
+pub(crate) fn secret() -> String {
     made_up("secret", 32)
 }
 
 /// With `APP_SECRET` in the project's `.env`.
-fn world() -> World {
+pub(crate) fn world() -> World {
     let world = World::new();
     world.write(
         "project/.env",
@@ -51,7 +51,7 @@ fn outcome_of_posting(proxy: &Proxy, body: &str) -> String {
 }
 
 /// All that the origin and the name server have been told.
-fn heard(world: &World) -> String {
+pub(crate) fn heard(world: &World) -> String {
     format!(
         "{:?} {:?} {}",
         world.origin.seen(),
