@@ -1,6 +1,7 @@
 //! An HTTP client that reaches an origin through the proxy in each way that there is.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -113,57 +114,14 @@ impl Proxy<'_> {
     pub fn tls_config(&self, protocol: &str) -> Arc<ClientConfig> {
         let pem = self.raw("GET http://fetchfence.invalid/ca.pem HTTP/1.0\r\n\r\n")
             + &self.world.read("origin-ca.pem");
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap),
-        );
-        let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        config.alpn_protocols = vec![protocol.into()];
-        Arc::new(config)
+        trusting(&pem, protocol)
     }
 
     /// A connection for requests to `host`, or the answer to a CONNECT that failed.
     pub fn open(&self, way: Way, host: &str, port: u16) -> Result<Connection, Box<Reply>> {
-        let authority = format!("{host}:{port}");
         let config = self.tls_config(if way.is_http2() { "h2" } else { "http/1.1" });
-        block_on(async {
-            let name = || ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).unwrap();
-            let connector = tokio_rustls::TlsConnector::from(config);
-            let mut tcp = tokio::net::TcpStream::connect(self.address).await.unwrap();
-            tcp.set_nodelay(true).unwrap();
-            if way == Way::Socks {
-                let mut answer = [0; 12];
-                tcp.write_all(&socks_request(1, host.as_bytes(), port)).await.unwrap();
-                tcp.read_exact(&mut answer).await.unwrap();
-                if answer[3] != 0 {
-                    return Err(self.latest_refusal());
-                }
-                let sender = handshake(connector.connect(name(), tcp).await.unwrap(), false).await;
-                return Ok(Connection { sender, way, authority });
-            }
-            let mut sender = handshake(tcp, false).await;
-            if !matches!(way, Way::Absolute | Way::AbsoluteTls) {
-                let response = sender.send(request("CONNECT", &authority, &[], full(""))).await;
-                if response.status() != 200 {
-                    return Err(Box::new(Reply::of(response).await));
-                }
-                let io = TokioIo::new(hyper::upgrade::on(response).await.unwrap());
-                sender = match way {
-                    Way::ConnectPlain | Way::ConnectPlainHttp2 => {
-                        handshake(io, way.is_http2()).await
-                    }
-                    _ => {
-                        let tls = connector.connect(name(), io).await.unwrap();
-                        handshake(tls, way.is_http2()).await
-                    }
-                };
-            }
-            Ok(Connection { sender, way, authority })
-        })
+        block_on(Connection::open(self.address, config, way, host, port))
+            .map_err(|refused| refused.unwrap_or_else(|| self.latest_refusal()))
     }
 
     /// As a CONNECT would have been told of it.
@@ -198,6 +156,56 @@ impl Proxy<'_> {
 }
 
 impl Connection {
+    /// Through any proxy. The error is the answer to a CONNECT that failed; SOCKS has none.
+    pub async fn open(
+        proxy: SocketAddr,
+        config: Arc<ClientConfig>,
+        way: Way,
+        host: &str,
+        port: u16,
+    ) -> Result<Self, Option<Box<Reply>>> {
+        let authority = format!("{host}:{port}");
+        let name = || ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).unwrap();
+        let connector = tokio_rustls::TlsConnector::from(config);
+        let mut tcp = tokio::net::TcpStream::connect(proxy).await.unwrap();
+        tcp.set_nodelay(true).unwrap();
+        if way == Way::Socks {
+            let mut answer = [0; 12];
+            tcp.write_all(&socks_request(1, host.as_bytes(), port)).await.unwrap();
+            tcp.read_exact(&mut answer).await.unwrap();
+            if answer[3] != 0 {
+                return Err(None);
+            }
+            let sender = handshake(connector.connect(name(), tcp).await.unwrap(), false).await;
+            return Ok(Self { sender, way, authority });
+        }
+        let mut sender = handshake(tcp, false).await;
+        if !matches!(way, Way::Absolute | Way::AbsoluteTls) {
+            let response = sender
+                .send(request("CONNECT", &authority, &[("host", &authority)], full("")))
+                .await;
+            if response.status() != 200 {
+                return Err(Some(Box::new(Reply::of(response).await)));
+            }
+            let io = TokioIo::new(hyper::upgrade::on(response).await.unwrap());
+            sender = match way {
+                Way::ConnectPlain | Way::ConnectPlainHttp2 => handshake(io, way.is_http2()).await,
+                _ => handshake(connector.connect(name(), io).await.unwrap(), way.is_http2()).await,
+            };
+        }
+        Ok(Self { sender, way, authority })
+    }
+
+    /// Another handle on an HTTP/2 connection, for another stream.
+    pub fn share(&self) -> Self {
+        let Sender::Http2(sender) = &self.sender else { panic!("only HTTP/2 is shared") };
+        Self {
+            sender: Sender::Http2(sender.clone()),
+            way: self.way,
+            authority: self.authority.clone(),
+        }
+    }
+
     /// Sends a request whose URI is a path, or over HTTP/2 a whole URL.
     pub async fn send(&mut self, mut request: Request<Body>) -> Response<Incoming> {
         let scheme = match self.way {
@@ -251,6 +259,25 @@ async fn handshake(
     let (sender, connection) = http1::handshake(TokioIo::new(io)).await.unwrap();
     tokio::spawn(connection.with_upgrades());
     Sender::Http1(sender)
+}
+
+/// It resumes no session and offers only X25519, so that every proxy does the same work.
+pub fn trusting(pem: &str, protocol: &str) -> Arc<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(
+        CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap),
+    );
+    let kx_groups = vec![rustls::crypto::aws_lc_rs::kx_group::X25519];
+    let mut config = ClientConfig::builder_with_provider(
+        rustls::crypto::CryptoProvider { kx_groups, ..(*provider()).clone() }.into(),
+    )
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_root_certificates(roots)
+    .with_no_client_auth();
+    config.alpn_protocols = vec![protocol.into()];
+    config.resumption = rustls::client::Resumption::disabled();
+    Arc::new(config)
 }
 
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {

@@ -8,13 +8,21 @@ use std::sync::{Arc, Mutex};
 use hickory_resolver::proto::op::{Message, ResponseCode};
 use hickory_resolver::proto::rr::{Name, RData, Record, RecordType, rdata};
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, UdpSocket};
+
 use crate::RUNTIME;
 
 pub struct Dns {
     pub address: SocketAddr,
     zone: Arc<Mutex<Zone>>,
-    task: tokio::task::JoinHandle<()>,
+    tasks: [tokio::task::JoinHandle<()>; 2],
 }
+
+/// What a name server does wrong for a name. A name that starts with the word gets it.
+const SILENT: &str = "silent.";
+const SLOW: &str = "slow.";
+const TRUNCATED: &str = "truncated.";
 
 #[derive(Default)]
 struct Zone {
@@ -26,17 +34,18 @@ struct Zone {
 
 impl Dns {
     pub fn start(address: &str) -> Self {
-        let socket = RUNTIME.block_on(tokio::net::UdpSocket::bind(address)).unwrap();
-        let (address, zone) = (socket.local_addr().unwrap(), Arc::<Mutex<Zone>>::default());
-        let shared = zone.clone();
-        let task = RUNTIME.spawn(async move {
-            let mut packet = [0; 1500];
-            while let Ok((length, client)) = socket.recv_from(&mut packet).await {
-                let answer = shared.lock().unwrap().answer(&packet[..length]);
-                let _ = socket.send_to(&answer, client).await;
-            }
+        let (socket, listener) = crate::eventually("a port that is free for both", || {
+            let socket = RUNTIME.block_on(UdpSocket::bind(address)).unwrap();
+            let listener =
+                RUNTIME.block_on(TcpListener::bind(socket.local_addr().unwrap())).ok()?;
+            Some((Arc::new(socket), listener))
         });
-        Self { address, zone, task }
+        let (address, zone) = (socket.local_addr().unwrap(), Arc::<Mutex<Zone>>::default());
+        let tasks = [
+            RUNTIME.spawn(over_udp(socket, zone.clone())),
+            RUNTIME.spawn(over_tcp(listener, zone.clone())),
+        ];
+        Self { address, zone, tasks }
     }
 
     /// No addresses means no such name.
@@ -64,6 +73,50 @@ impl Dns {
         let zone = self.zone.lock().unwrap();
         zone.asked.iter().filter(|(asked, kind)| asked == name && *kind == RecordType::A).count()
     }
+}
+
+async fn over_udp(socket: Arc<UdpSocket>, zone: Arc<Mutex<Zone>>) {
+    let mut packet = [0; 1500];
+    while let Ok((length, client)) = socket.recv_from(&mut packet).await {
+        let (mut answer, name) = reply(&zone, &packet[..length]);
+        if name.starts_with(TRUNCATED) {
+            answer = Message::from_vec(&answer).unwrap().truncate().to_vec().unwrap();
+        }
+        let socket = socket.clone();
+        tokio::spawn(async move {
+            if name.starts_with(SLOW) {
+                tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+            }
+            if !name.starts_with(SILENT) {
+                let _ = socket.send_to(&answer, client).await;
+            }
+        });
+    }
+}
+
+async fn over_tcp(listener: TcpListener, zone: Arc<Mutex<Zone>>) {
+    while let Ok((mut tcp, _)) = listener.accept().await {
+        let zone = zone.clone();
+        tokio::spawn(async move {
+            while let Ok(length) = tcp.read_u16().await {
+                let mut packet = vec![0; length.into()];
+                tcp.read_exact(&mut packet).await?;
+                let (answer, name) = reply(&zone, &packet);
+                if name.starts_with(SILENT) {
+                    continue;
+                }
+                tcp.write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat())
+                    .await?;
+            }
+            std::io::Result::Ok(())
+        });
+    }
+}
+
+/// The answer, and the name that was asked for.
+fn reply(zone: &Mutex<Zone>, packet: &[u8]) -> (Vec<u8>, String) {
+    let mut zone = zone.lock().unwrap();
+    (zone.answer(packet), zone.asked.last().unwrap().0.clone())
 }
 
 impl Zone {
@@ -108,6 +161,6 @@ impl Zone {
 
 impl Drop for Dns {
     fn drop(&mut self) {
-        self.task.abort();
+        self.tasks.iter().for_each(tokio::task::JoinHandle::abort);
     }
 }

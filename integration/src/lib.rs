@@ -18,11 +18,11 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use client::{Body, Connection, Reply, Way, full, provider, request, socks_request};
+pub use client::{Body, Connection, Reply, Way, full, provider, request, socks_request, trusting};
 pub use dns::Dns;
 pub use network::{in_network_of, on_loopback_only};
 pub use origin::{Origin, Seen, Tcp};
-pub use pages::{digest, pattern};
+pub use pages::{PATTERN, digest, pattern};
 pub use proxy::Proxy;
 pub use world::{World, binary};
 
@@ -37,7 +37,7 @@ pub fn free_port() -> u16 {
 /// The longest that anything in a test is waited for.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {

@@ -42,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) seen: Mutex<Vec<Seen>>,
     pub(crate) released: tokio::sync::watch::Sender<bool>,
     pub(crate) whole_bodies: AtomicUsize,
+    pub(crate) counted: AtomicUsize,
     received: Mutex<Vec<u8>>,
     connections: AtomicUsize,
     leaves: Arc<Leaves>,
@@ -74,6 +75,7 @@ impl Origin {
             seen,
             released,
             whole_bodies,
+            counted: AtomicUsize::new(0),
             received,
             connections,
             leaves,
@@ -113,6 +115,11 @@ impl Origin {
     /// Bodies that it read to a clean end.
     pub fn whole_bodies(&self) -> usize {
         self.shared.whole_bodies.load(SeqCst)
+    }
+
+    /// Requests for `/bytes/N`, which are only counted.
+    pub fn counted(&self) -> usize {
+        self.shared.counted.load(SeqCst)
     }
 
     pub fn connections(&self) -> usize {

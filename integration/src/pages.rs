@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA256};
@@ -31,6 +31,9 @@ pub fn pattern(length: usize) -> Vec<u8> {
     bytes
 }
 
+/// What `/bytes/N` gives the start of.
+pub static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| pattern(64 << 20));
+
 pub fn digest(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&SHA256, bytes))
 }
@@ -40,6 +43,11 @@ pub(crate) async fn respond(
     mut request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
     let uri = request.uri().clone();
+    if let Some(length) = uri.path().strip_prefix("/bytes/") {
+        shared.counted.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
+        while let Some(Ok(_)) = request.body_mut().frame().await {}
+        return Ok(Response::new(full(&PATTERN[..length.parse().unwrap()])));
+    }
     let host = request.headers().get("host").map(|host| host.to_str().unwrap());
     shared.seen.lock().unwrap().push(Seen {
         method: request.method().to_string(),

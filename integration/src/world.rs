@@ -24,6 +24,8 @@ pub fn binary() -> &'static Path {
         let this = std::env::current_exe().unwrap();
         let also = if this.parent().unwrap().ends_with("examples") {
             ["--example", "demo"]
+        } else if this.file_name().unwrap().to_string_lossy().starts_with("proxy-") {
+            ["--bench", "proxy"]
         } else {
             ["--test", "black_box"]
         };

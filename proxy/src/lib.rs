@@ -12,6 +12,8 @@ mod doctor;
 mod egress;
 mod entry;
 mod fence;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod guard;
 mod hook;
 mod inspect;

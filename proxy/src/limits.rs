@@ -257,6 +257,8 @@ pub(crate) const PUBLISHED_PORTS: usize = 256;
 /// within a second.
 pub(crate) const POLL: Duration = Duration::from_millis(200);
 pub(crate) const SETTLE: Duration = Duration::from_millis(40);
+/// Between attempts while a source cannot be read.
+pub(crate) const RELOAD_RETRY: Duration = seconds(1);
 /// How long `allow` and `trust` wait for running proxies.
 pub(crate) const ACKNOWLEDGEMENT: Duration = seconds(3);
 /// The record of when commands ran: about 9,000 runs.

@@ -6,6 +6,7 @@ mod addresses;
 mod hold;
 mod matching;
 mod paths;
+mod properties;
 mod reads;
 mod settings;
 

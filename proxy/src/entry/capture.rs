@@ -89,15 +89,16 @@ impl Capture {
             let _ = tcp.set_zero_linger();
             return exchange.stopped(&(**refusal).clone().into());
         }
+        let socket = Socket::of(&client, tcp);
         super::spawn_connection(&fence, client, seat, async move {
             match Box::pin(passage::open(caller, target, &exchange)).await {
                 Ok(opened) => {
                     drop(exchange);
-                    passage::carry(opened, Socket::new(tcp)).await;
+                    passage::carry(opened, socket).await;
                 }
                 Err(stop) => {
                     exchange.stopped(&stop);
-                    let _ = tcp.set_zero_linger();
+                    let _ = socket.tcp.set_zero_linger();
                 }
             }
         });

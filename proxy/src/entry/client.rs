@@ -1,7 +1,7 @@
 //! One client connection, as the log names it and as others can end it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
@@ -12,6 +12,7 @@ pub(crate) struct Client {
     command: Option<Box<str>>,
     hang_up: Notify,
     apart: OnceLock<u64>,
+    unframed: AtomicBool,
 }
 
 impl Client {
@@ -23,7 +24,14 @@ impl Client {
             SocketAddr::new(ip, peer.port()).to_string()
         }
         .into();
-        Arc::new(Self { ip, name, command, hang_up: Notify::new(), apart: OnceLock::new() })
+        Arc::new(Self {
+            ip,
+            name,
+            command,
+            hang_up: Notify::new(),
+            apart: OnceLock::new(),
+            unframed: AtomicBool::new(false),
+        })
     }
 
     pub(crate) fn ip(&self) -> IpAddr {
@@ -53,6 +61,15 @@ impl Client {
     /// The part of the pool that is its own, if it is kept apart.
     pub(crate) fn partition(&self) -> Option<u64> {
         self.apart.get().copied()
+    }
+
+    /// Whether it is being sent a body whose end only the connection's end can mark.
+    pub(crate) fn is_unframed(&self) -> bool {
+        self.unframed.load(Relaxed)
+    }
+
+    pub(crate) fn set_unframed(&self, unframed: bool) {
+        self.unframed.store(unframed, Relaxed);
     }
 
     pub(crate) fn hang_up(&self) {

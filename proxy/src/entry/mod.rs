@@ -7,7 +7,7 @@ mod front;
 mod pages;
 mod passage;
 mod seats;
-mod socks;
+pub(crate) mod socks;
 #[cfg(test)]
 mod tests;
 
@@ -81,7 +81,8 @@ pub(crate) fn serve_front(fence: &Arc<Fence>, client: Arc<Client>, tcp: TcpStrea
         Refusal::advising(Reason::NotAllowed, detail, "start fetchfence with --allow-client CIDR")
     });
     let Some(seat) = fence.seats.take(client.ip(), barred) else { return };
-    let serve = front::serve(fence.clone(), client.clone(), Socket::new(tcp), seat.refusal.clone());
+    let serve =
+        front::serve(fence.clone(), client.clone(), Socket::of(&client, tcp), seat.refusal.clone());
     match seat.refusal {
         None => spawn_connection(fence, client, seat, serve),
         Some(_) => spawn_connection(fence, client, seat, async {

@@ -5,7 +5,7 @@ use std::io;
 use std::net::IpAddr;
 
 use fetchfence_policy::{Host, Reason, Refusal, Target};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::passage::{self, Opened};
@@ -58,7 +58,9 @@ pub(super) async fn open(
     opened.ok()
 }
 
-async fn request(socket: &mut Socket) -> io::Result<Result<Target, Stop>> {
+pub(crate) async fn request(
+    socket: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> io::Result<Result<Target, Stop>> {
     let unsupported = |detail| {
         Ok(Err(Stop::Malformed(Refusal::advising(
             Reason::NotHttp,
@@ -93,7 +95,7 @@ async fn request(socket: &mut Socket) -> io::Result<Result<Target, Stop>> {
 }
 
 /// Bytes that follow their own count.
-async fn counted(socket: &mut Socket) -> io::Result<Vec<u8>> {
+async fn counted(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; socket.read_u8().await?.into()];
     socket.read_exact(&mut bytes).await.map(|_| bytes)
 }

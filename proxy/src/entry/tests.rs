@@ -1,40 +1,20 @@
-//! The proxy's patience, on a paused clock. The rest of its behaviour is tested from outside.
+//! The proxy's patience, on a paused clock, and a panic. The rest of its behaviour is tested from outside.
 
 #![allow(clippy::disallowed_methods, reason = "a client of the proxy")]
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use clap::Parser;
-use fetchfence_certs::{Authority, Lifetime};
-use fetchfence_policy::{Access, Document, Effect, Policy, Posture, Rule, Scope, Source};
+use fetchfence_policy::Access;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::audit::{Console, Sharing};
-use crate::fence::Fence;
-use crate::guard::Secrets;
+use crate::fuzzing::fence_allowing;
 use crate::limits;
-use crate::options::Options;
-use crate::sources::Places;
 
 /// A client's connection to a proxy that tunnels to 127.0.0.1, and an origin there.
 async fn start() -> (TcpStream, TcpListener, SocketAddr) {
-    let source = Source::new(Scope::CommandLine, "test");
-    let mut flags = Document::new(source.clone());
-    flags
-        .rules
-        .push(Rule::parse(Effect::Allow(Access::Tunnel), "127.0.0.1", source).unwrap().into());
-    let fence = Fence::start(
-        Policy::merge(&[flags], Posture::default()),
-        Secrets::none(&Places::from_environment()).into(),
-        Authority::generate(Lifetime::days(1)).unwrap(),
-        &Options::parse_from([""; 0]).proxy,
-        ("/dev/null".as_ref(), Sharing::Pinned),
-        Vec::new(),
-        Console::silent(),
-    )
-    .unwrap();
+    let fence = fence_allowing(Access::Tunnel, "127.0.0.1");
     let [proxy, origin] = [(); 2].map(|()| super::bind(([127, 0, 0, 1], 0).into()).unwrap());
     let client = TcpStream::connect(proxy.local_addr().unwrap()).await.unwrap();
     tokio::spawn(super::serve_proxy(fence, proxy, Vec::new()));
@@ -98,4 +78,32 @@ async fn an_unfinished_head_times_out() {
     pass(limits::GREETING * 2).await;
     let closed = tokio::time::timeout(limits::GREETING / 2, read(&mut client)).await;
     assert_eq!(closed.unwrap(), "");
+}
+
+#[tokio::test]
+async fn a_panic_closes_its_own_connection_and_no_other() {
+    let fence = fence_allowing(Access::Tunnel, "127.0.0.1");
+    let (listener, mut rows) =
+        (super::bind(([127, 0, 0, 1], 0).into()).unwrap(), fence.audit.subscribe());
+    let address = listener.local_addr().unwrap();
+    let mut doomed = TcpStream::connect(address).await.unwrap();
+    let (tcp, peer) = listener.accept().await.unwrap();
+    let client = super::Client::new(peer, None);
+    let exchange = fence.audit.begin(&client, super::Entry::Http, Default::default());
+    tokio::spawn(super::serve_proxy(fence.clone(), listener, Vec::new()));
+    let mut other = TcpStream::connect(address).await.unwrap();
+    super::spawn_connection(
+        &fence,
+        client,
+        fence.seats.take(peer.ip(), None).unwrap(),
+        async move {
+            let _held = (tcp, exchange);
+            panic!("on purpose");
+        },
+    );
+    assert_eq!(read(&mut doomed).await, "");
+    assert_eq!(rows.recv().await.unwrap().outcome, "cut");
+    other.write_all(b"GET http://evil.test/ HTTP/1.1\r\n\r\n").await.unwrap();
+    assert!(read(&mut other).await.starts_with("HTTP/1.1 403"));
+    assert_eq!(fence.audit.metrics.connections.get(), 1);
 }

@@ -215,6 +215,11 @@ impl Counted {
             }
             _ => {}
         }
+        if let Some((exchange, Direction::Down)) = &self.exchange
+            && frame.as_ref().is_none_or(|frame| frame.is_ok() && self.is_end())
+        {
+            exchange.client().set_unframed(false);
+        }
         Poll::Ready(frame)
     }
 

@@ -11,7 +11,7 @@ mod screen;
 mod server;
 mod sieve;
 mod site;
-mod websocket;
+pub(crate) mod websocket;
 
 use std::sync::Arc;
 

@@ -163,6 +163,7 @@ async fn forward(
     let websocket = headers::prepare_request(&mut head, &target);
     let allowance = fence.budget.for_host(&target.host);
     let upload = screen::body(&screened, &mut head, held, body, &allowance, exchange).await?;
+    let is_old = head.version == Version::HTTP_10;
     let signs_in = screened.treatment() == Treatment::SignIn;
     if signs_in {
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -212,8 +213,7 @@ async fn forward(
         ),
         None => (echo, None),
     };
-    Ok(Answer {
-        response: Response::from_parts(head, Reply::origin(held, body, echo, lease, exchange)?),
-        then,
-    })
+    let body = Reply::origin(held, body, echo, lease, exchange)?;
+    caller.client.set_unframed(is_old && body.size_hint().exact().is_none());
+    Ok(Answer { response: Response::from_parts(head, body), then })
 }

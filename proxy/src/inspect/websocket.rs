@@ -32,7 +32,7 @@ pub(crate) struct Handover {
     pub(super) echo: Option<Box<Echo>>,
 }
 
-enum End {
+pub(crate) enum End {
     /// WebSocket has its own closing handshake, so how the transport ends tells nothing.
     Transport,
     Refused(Refusal),
@@ -71,26 +71,28 @@ impl Handover {
         };
         let ((from_client, to_client), (from_origin, to_origin)) =
             (tokio::io::split(client), tokio::io::split(origin));
-        let up = async {
-            let scan = || screened.body_scan(&HeaderMap::new());
-            let (message, across) = (Sieve::new(scan()?, allowance), scan()?);
-            let upward = Upward {
-                origin: to_origin,
-                exchange: &exchange,
-                screened: &screened,
-                message,
-                across,
-                opcode: CONTINUATION,
-                conversation: None,
-            };
-            upward.carry(rest.as_ref().chain(from_client)).await
-        };
+        let up =
+            upward(rest.as_ref().chain(from_client), to_origin, &screened, allowance, &exchange);
         if let Err(End::Refused(refusal)) =
             tokio::try_join!(up, downward(from_origin, to_client, echo, &exchange))
         {
             exchange.stopped(&refusal.into());
         }
     }
+}
+
+pub(crate) async fn upward(
+    client: impl AsyncRead + Unpin,
+    origin: impl AsyncWrite + Unpin,
+    screened: &Screened,
+    allowance: Allowance,
+    exchange: &Exchange,
+) -> Result<(), End> {
+    let scan = || screened.body_scan(&HeaderMap::new());
+    let (message, across) = (Sieve::new(scan()?, allowance), scan()?);
+    Upward { origin, exchange, screened, message, across, opcode: CONTINUATION, conversation: None }
+        .carry(client)
+        .await
 }
 
 async fn downward(

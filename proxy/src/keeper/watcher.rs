@@ -3,6 +3,7 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use anyhow::anyhow;
 
@@ -30,6 +31,7 @@ impl Watcher {
         fence.audit.metrics.held_changes.set(held.len() as i64);
         let watch = move || {
             let (mut applied, mut errors) = (keeper.stamps_applied(), Vec::new());
+            let mut tried = Instant::now();
             loop {
                 let done = match orders.recv_timeout(limits::POLL) {
                     Ok(Order::Do(errand, reply)) => Some((keeper.run_errand(errand, &held), reply)),
@@ -39,7 +41,9 @@ impl Watcher {
                 fence.close_revoked();
                 keeper.guard_state(&fence);
                 let mut stamps = keeper.stamps();
-                if stamps == applied && done.is_none() {
+                // A file that could not be read may be whole, as when descriptors had run out.
+                let retries = !errors.is_empty() && tried.elapsed() > limits::RELOAD_RETRY;
+                if stamps == applied && done.is_none() && !retries {
                     continue;
                 }
                 // A file caught half written would narrow, and then its rest would be held.
@@ -50,6 +54,7 @@ impl Watcher {
                     }
                 }
                 let outcome = keeper.reload();
+                tried = Instant::now();
                 applied = if outcome.is_ok() { keeper.stamps_applied() } else { stamps };
                 apply(&fence, outcome, &mut held, &mut errors);
                 shown.show(&held);

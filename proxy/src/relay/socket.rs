@@ -3,27 +3,43 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::buffer::Buffer;
+use crate::entry::Client;
 use crate::limits;
 
 pub(crate) struct Socket {
     pub(crate) tcp: TcpStream,
     pub(crate) ahead: Buffer,
+    client: Option<Arc<Client>>,
 }
 
 impl Socket {
     pub(crate) fn new(tcp: TcpStream) -> Self {
-        Self { tcp, ahead: Buffer::default() }
+        Self { tcp, ahead: Buffer::default(), client: None }
+    }
+
+    pub(crate) fn of(client: &Arc<Client>, tcp: TcpStream) -> Self {
+        Self { tcp, ahead: Buffer::default(), client: Some(client.clone()) }
     }
 
     /// Gives back bytes that a parser read past its own message.
     pub(crate) fn unread(&mut self, bytes: &[u8]) {
         self.ahead.unread(bytes);
+    }
+}
+
+impl Drop for Socket {
+    /// A reset, where a plain close would make a cut body look whole.
+    fn drop(&mut self) {
+        if self.client.as_ref().is_some_and(|client| client.is_unframed()) {
+            let _ = self.tcp.set_zero_linger();
+        }
     }
 }
 
@@ -33,7 +49,7 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { tcp, ahead } = self.get_mut();
+        let Self { tcp, ahead, .. } = self.get_mut();
         if ahead.bytes().is_empty() {
             if out.remaining() >= limits::BUFFER / 2 {
                 return Pin::new(tcp).poll_read(cx, out);

