@@ -49,6 +49,7 @@ impl Leaves {
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         // Resumption repeats the key exchange, so tickets would cost more than they save.
         config.send_tls13_tickets = 0;
+        config.ignore_client_order = true;
         config.session_storage = Arc::new(NoServerSessionStorage {});
         let config = Arc::new(config);
         self.cache.insert(host.clone(), (config.clone(), SystemTime::now()));

@@ -38,7 +38,19 @@ pub enum Error {
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+        // As browsers order them. AES-256 has four more rounds, for no gain beside a 128-bit key exchange.
+        provider.cipher_suites.sort_by_key(|suite| {
+            use rustls::CipherSuite::*;
+            !matches!(
+                suite.suite(),
+                TLS13_AES_128_GCM_SHA256
+                    | TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256
+                    | TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256
+            )
+        });
+        Arc::new(provider)
+    });
     PROVIDER.clone()
 }

@@ -21,4 +21,7 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: fetchfence
-          path: ${{ steps.fence.outputs.folder }}
+          # By name, since the command can put files of its own in the folder.
+          path: |
+            ${{ steps.fence.outputs.folder }}/audit.jsonl
+            ${{ steps.fence.outputs.folder }}/report.html

@@ -9,9 +9,8 @@ test:
     FENCE_FAIL_ON_BLOCK: "true"
     FENCE_OUTPUT: $CI_PROJECT_DIR/fetchfence-report
   script:
-    - base=${CI_MERGE_REQUEST_TARGET_BRANCH_NAME:+refs/heads/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME}
-    - FENCE_POLICY_REF=${base:-$CI_COMMIT_SHA} fetchfence-ci
+    - FENCE_POLICY_REF=refs/heads/${CI_MERGE_REQUEST_TARGET_BRANCH_NAME:-$CI_DEFAULT_BRANCH} fetchfence-ci
   artifacts:
     when: always
-    expose_as: Network report
-    paths: [fetchfence-report/]
+    # By name, since the command can put files of its own in the folder.
+    paths: [fetchfence-report/audit.jsonl, fetchfence-report/report.html]

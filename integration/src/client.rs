@@ -114,7 +114,7 @@ impl Proxy<'_> {
     pub fn tls_config(&self, protocol: &str) -> Arc<ClientConfig> {
         let pem = self.raw("GET http://fetchfence.invalid/ca.pem HTTP/1.0\r\n\r\n")
             + &self.world.read("origin-ca.pem");
-        trusting(&pem, protocol)
+        trusting(&pem, protocol, provider())
     }
 
     /// A connection for requests to `host`, or the answer to a CONNECT that failed.
@@ -183,7 +183,8 @@ impl Connection {
         if !matches!(way, Way::Absolute | Way::AbsoluteTls) {
             let response = sender
                 .send(request("CONNECT", &authority, &[("host", &authority)], full("")))
-                .await;
+                .await
+                .unwrap();
             if response.status() != 200 {
                 return Err(Some(Box::new(Reply::of(response).await)));
             }
@@ -207,7 +208,14 @@ impl Connection {
     }
 
     /// Sends a request whose URI is a path, or over HTTP/2 a whole URL.
-    pub async fn send(&mut self, mut request: Request<Body>) -> Response<Incoming> {
+    pub async fn send(&mut self, request: Request<Body>) -> Response<Incoming> {
+        self.try_send(request).await.unwrap()
+    }
+
+    pub async fn try_send(
+        &mut self,
+        mut request: Request<Body>,
+    ) -> hyper::Result<Response<Incoming>> {
         let scheme = match self.way {
             Way::Absolute | Way::ConnectPlainHttp2 => Some("http"),
             Way::AbsoluteTls | Way::ConnectHttp2 => Some("https"),
@@ -235,13 +243,13 @@ impl Connection {
 }
 
 impl Sender {
-    async fn send(&mut self, request: Request<Body>) -> Response<Incoming> {
+    async fn send(&mut self, request: Request<Body>) -> hyper::Result<Response<Incoming>> {
         match self {
             Self::Http1(sender) => {
-                sender.ready().await.unwrap();
-                sender.send_request(request).await.unwrap()
+                sender.ready().await?;
+                sender.send_request(request).await
             }
-            Self::Http2(sender) => sender.send_request(request).await.unwrap(),
+            Self::Http2(sender) => sender.send_request(request).await,
         }
     }
 }
@@ -261,20 +269,21 @@ async fn handshake(
     Sender::Http1(sender)
 }
 
-/// It resumes no session and offers only X25519, so that every proxy does the same work.
-pub fn trusting(pem: &str, protocol: &str) -> Arc<ClientConfig> {
+/// It resumes no session, as a new process does not.
+pub fn trusting(
+    pem: &str,
+    protocol: &str,
+    provider: Arc<rustls::crypto::CryptoProvider>,
+) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(
         CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap),
     );
-    let kx_groups = vec![rustls::crypto::aws_lc_rs::kx_group::X25519];
-    let mut config = ClientConfig::builder_with_provider(
-        rustls::crypto::CryptoProvider { kx_groups, ..(*provider()).clone() }.into(),
-    )
-    .with_safe_default_protocol_versions()
-    .unwrap()
-    .with_root_certificates(roots)
-    .with_no_client_auth();
+    let mut config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     config.alpn_protocols = vec![protocol.into()];
     config.resumption = rustls::client::Resumption::disabled();
     Arc::new(config)

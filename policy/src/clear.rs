@@ -308,7 +308,7 @@ impl Cleared {
     }
 
     /// The pattern that an allow for this target would have.
-    pub(crate) fn pattern_for(&self, access: Access) -> String {
+    fn pattern_for(&self, access: Access) -> String {
         if access == Access::Tunnel { self.target.to_string() } else { self.target.brief() }
     }
 
@@ -325,7 +325,7 @@ impl Cleared {
         self.listed()
             .filter_map(Listed::active)
             .filter(stands)
-            .chain(self.grants.iter().map(Grant::rule))
+            .chain(self.grants.iter().filter_map(Grant::added_rule))
     }
 
     fn listed(&self) -> impl Iterator<Item = &Listed<Arc<Rule>>> {

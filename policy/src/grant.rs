@@ -14,6 +14,9 @@ use crate::rule::{Access, Effect, Rule, Scope, Source};
 pub struct Grant {
     rule: Arc<Rule>,
     waives: Option<Arc<Rule>>,
+    /// False if the user's own allows will do once the ask is set aside, so that their limits stay.
+    adds_rule: bool,
+    access: Access,
 }
 
 impl Policy {
@@ -44,22 +47,34 @@ impl Policy {
         if self.managed_lock().is_some() || named.blocking(denies).is_some() {
             return None;
         }
-        let (access, pattern, waives) = match (refusal.reason, &refusal.fix) {
+        let allow = |access, pattern: &str| {
+            let source = Source::new(Scope::User, "fetchfence watch");
+            let rule = Rule::parse(Effect::Allow(access), pattern, source).ok()?.into();
+            Some(Grant { rule, waives: None, adds_rule: true, access })
+        };
+        match (refusal.reason, &refusal.fix) {
             (Reason::NotAllowed | Reason::ReadOnly, Fix::Allow(access, pattern)) => {
-                (*access, pattern.clone(), None)
+                allow(*access, pattern)
             }
             (Reason::NeedsApproval, _) => {
-                // Without the ask, the host's allows apply, and the person must know how wide they are.
-                let allowed = named.rule().and_then(|rule| rule.access());
                 let need = action.map_or(named.likely_need(), Action::needs);
-                let access = allowed.map_or(need, |allowed| allowed.max(need));
-                (access, named.pattern_for(access), refusal.rule.clone())
+                let suffices = |rule: &Rule| {
+                    rule.access() >= Some(need)
+                        && action.is_none_or(|action| rule.pattern.surely_covers(action))
+                };
+                Some(Grant {
+                    waives: refusal.rule.clone(),
+                    adds_rule: named.widest(suffices).is_none(),
+                    // Without the ask, the allows on this port apply, and the person must know how wide they are.
+                    access: named
+                        .rule()
+                        .and_then(|rule| rule.access())
+                        .map_or(need, |allowed| allowed.max(need)),
+                    ..allow(need, &target.to_string())?
+                })
             }
-            _ => return None,
-        };
-        let source = Source::new(Scope::User, "fetchfence watch");
-        let rule = Rule::parse(Effect::Allow(access), &pattern, source).ok()?;
-        Some(Grant { rule: rule.into(), waives })
+            _ => None,
+        }
     }
 }
 
@@ -68,8 +83,9 @@ impl Grant {
         &self.rule
     }
 
+    /// The most that it lets through.
     pub fn access(&self) -> Access {
-        self.rule.access().expect("a grant is an allow")
+        self.access
     }
 
     /// The ask rule that it sets aside. No saved allow could do that.
@@ -79,6 +95,10 @@ impl Grant {
 
     pub fn is_for(&self, host: &Host) -> bool {
         self.rule.pattern.host.matches(&host.text())
+    }
+
+    pub(crate) fn added_rule(&self) -> Option<&Arc<Rule>> {
+        self.adds_rule.then_some(&self.rule)
     }
 
     pub(crate) fn covers(&self, target: &Target) -> bool {

@@ -84,8 +84,11 @@ impl Pattern {
 
     /// Whether the pattern covers a request, or a connection if no request is known.
     pub fn covers(&self, host: &Host, port: Option<u16>, action: Option<&Action>) -> bool {
-        self.host.matches(&host.text())
+        // The method first, which rules most patterns out at the least cost.
+        action
+            .is_none_or(|action| self.methods.is_empty() || self.methods.contains(action.method()))
             && (self.port.is_none() || self.port == port)
+            && self.host.matches(&host.text())
             && action.map_or(!self.is_scoped(), |action| self.surely_covers(action))
     }
 

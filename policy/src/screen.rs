@@ -103,7 +103,7 @@ impl Cleared {
         };
         let host = address.into();
         self.rule_for(&host, exact_allow).is_some()
-            || self.grants().iter().any(|grant| grant.is_for(&host))
+            || self.grants().iter().any(|grant| grant.added_rule().is_some() && grant.is_for(&host))
     }
 
     fn check_not_denied(&self, host: &Host) -> Result<(), Refusal> {

@@ -2,6 +2,7 @@
 //! waits for an answer. With no answer it stays refused.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use crate::audit::{Subject, shown};
+use crate::audit::{Exchange, Subject, shown};
 use crate::fence::Fence;
 use crate::inspect::Caller;
 use crate::{limits, lock};
@@ -27,7 +28,9 @@ struct State {
     watchers: usize,
     for_this_run: Vec<Grant>,
     /// Granted once to a redirect, for the request that will follow it.
-    tickets: Vec<(Grant, Instant)>,
+    tickets: Vec<(Grant, IpAddr, Instant)>,
+    /// Those that have become rules, and end when those do.
+    saved: Vec<Grant>,
     /// Not asked about again while this `watch` is attached, since clients retry.
     declined: Vec<Grant>,
     /// Hosts that a person has let in. An upload to one is asked about, where a rule's would not be.
@@ -78,6 +81,11 @@ impl Approvals {
         Attached(self)
     }
 
+    pub(crate) fn unsaved(&self, mut grants: Vec<Grant>) -> Vec<Grant> {
+        grants.retain(|grant| !lock(&self.state).saved.contains(grant));
+        grants
+    }
+
     /// Refuses all that waits.
     pub(crate) fn dismiss(&self) {
         lock(&self.state).waiting.clear();
@@ -99,6 +107,7 @@ impl Attached<'_> {
     pub(crate) fn answer(&self, id: u64, choice: Choice) -> Option<Grant> {
         let mut state = lock(&self.0.state);
         let grant = state.waiting.iter().find(|waiting| waiting.question.id == id)?.grant.clone();
+        state.saved.retain(|saved| *saved != grant);
         match choice {
             Choice::Once => {}
             Choice::ThisRun | Choice::Always => state.for_this_run.push(grant.clone()),
@@ -113,9 +122,10 @@ impl Attached<'_> {
         (choice == Choice::Always && grant.waives().is_none()).then_some(grant)
     }
 
-    /// A grant that has become a rule ends when that rule does.
-    pub(crate) fn saved(&self, grant: &Grant) {
-        lock(&self.0.state).for_this_run.retain(|other| other != grant);
+    pub(crate) fn saved(&self, grant: Grant) {
+        let mut state = lock(&self.0.state);
+        state.for_this_run.retain(|other| *other != grant);
+        state.saved.push(grant);
     }
 }
 
@@ -137,7 +147,7 @@ impl Fence {
         let Some(grant) = self.offer(&self.policy(), subject, refusal) else { return false };
         let state = lock(&self.approvals.state);
         let mut granted =
-            state.for_this_run.iter().chain(state.tickets.iter().map(|(grant, _)| grant));
+            state.for_this_run.iter().chain(state.tickets.iter().map(|(grant, ..)| grant));
         state.would_ask(&grant)
             || subject
                 .target
@@ -158,13 +168,47 @@ impl Fence {
 }
 
 impl Caller {
-    /// Judges a refused subject again with what a person has granted, and asks if one is there.
+    /// Judges a refused exchange again with what a person has granted, and asks if one is there.
     /// `inherited` are the grants of the connection that it came by.
     pub(crate) async fn appeal(
+        &self,
+        exchange: &Exchange,
+        inherited: &[Grant],
+        refusal: Refusal,
+    ) -> Result<Cleared, Refusal> {
+        if !self.fence.approvals.is_used() {
+            return Err(refusal);
+        }
+        exchange.appeals(&refusal);
+        let take_ticket = |grant: &Grant| {
+            lock(&self.fence.approvals.state).take_ticket(grant, self.client.machine())
+        };
+        self.reconsider(exchange.subject(), inherited, refusal, take_ticket).await
+    }
+
+    /// The same for a redirect. A yes for once is kept for the request that will follow it.
+    pub(crate) async fn appeal_redirect(
         &self,
         subject: &Subject,
         inherited: &[Grant],
         refusal: Refusal,
+    ) -> Result<Cleared, Refusal> {
+        let cleared = self.reconsider(subject, inherited, refusal, |_| false).await?;
+        let mut state = lock(&self.fence.approvals.state);
+        for grant in cleared.grants() {
+            if !inherited.contains(grant) && !state.for_this_run.contains(grant) {
+                state.tickets.push((grant.clone(), self.client.machine(), Instant::now()));
+            }
+        }
+        Ok(cleared)
+    }
+
+    async fn reconsider(
+        &self,
+        subject: &Subject,
+        inherited: &[Grant],
+        refusal: Refusal,
+        take_ticket: impl Fn(&Grant) -> bool,
     ) -> Result<Cleared, Refusal> {
         let (fence, state) = (&self.fence, &self.fence.approvals.state);
         let Some(target) = subject.target.as_ref().filter(|_| fence.approvals.is_used()) else {
@@ -183,26 +227,12 @@ impl Caller {
             else {
                 return Err(refusal);
             };
-            if !lock(state).take_ticket(&grant) {
+            if !take_ticket(&grant) {
                 self.ask(subject, &grant, refusal).await?;
             }
             lock(state).introduced.insert(target.host.clone());
             grants.push(grant);
         }
-    }
-
-    /// Keeps the grants that cleared a redirect for the request that follows it.
-    pub(crate) fn carry_over(&self, cleared: &Cleared, inherited: &[Grant]) {
-        let mut state = lock(&self.fence.approvals.state);
-        let is_new =
-            |grant: &&Grant| !inherited.contains(grant) && !state.for_this_run.contains(grant);
-        let tickets: Vec<_> = cleared
-            .grants()
-            .iter()
-            .filter(is_new)
-            .map(|grant| (grant.clone(), Instant::now()))
-            .collect();
-        state.tickets.extend(tickets);
     }
 
     async fn ask(&self, subject: &Subject, grant: &Grant, refusal: Refusal) -> Result<(), Refusal> {
@@ -254,9 +284,10 @@ impl State {
             && !self.declined.contains(grant)
     }
 
-    fn take_ticket(&mut self, wanted: &Grant) -> bool {
-        self.tickets.retain(|(_, given)| given.elapsed() < limits::REDIRECT_LIFE);
-        let position = self.tickets.iter().position(|(grant, _)| grant == wanted);
+    fn take_ticket(&mut self, wanted: &Grant, client: IpAddr) -> bool {
+        self.tickets.retain(|(.., given)| given.elapsed() < limits::REDIRECT_LIFE);
+        let position =
+            self.tickets.iter().position(|(grant, holder, _)| grant == wanted && *holder == client);
         position.map(|at| self.tickets.remove(at)).is_some()
     }
 }

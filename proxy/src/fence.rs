@@ -141,7 +141,18 @@ impl Fence {
         else {
             return Ok(());
         };
-        let cleared = policy.clear_with(target.clone(), action.as_ref(), &licence.grants)?;
+        let cleared = policy.clear_with(
+            target.clone(),
+            action.as_ref(),
+            &self.approvals.unsaved(licence.grants),
+        )?;
+        if let Some(permit) = exchange.lost_permit(policy).filter(|_| action.is_some()) {
+            return Err(Refusal::advising(
+                Reason::Secret,
+                format!("allow-secret {permit} is gone"),
+                "send it again",
+            ));
+        }
         match (action, licence.passage) {
             (Some(action), _) => match cleared.approve(action)? {
                 // Its body went unread, under a rule for writing.

@@ -104,6 +104,8 @@ const DRAIN: Duration = seconds(20);
 
 /// For a look-up, with the resolver's own retries.
 pub(crate) const LOOKUP: Duration = seconds(15);
+/// For a name server to answer before the next is asked too. The C library waits five.
+pub(crate) const NEXT_NAME_SERVER: Duration = seconds(3);
 /// With a parent proxy, where outside names often get no answer at all.
 pub(crate) const LOOKUP_BESIDE_PARENT: Duration = seconds(3);
 /// How long an IPv4 answer waits for the IPv6 one, which some resolvers never send.
@@ -140,6 +142,9 @@ pub(crate) const POOL_ORIGINS: usize = 1024;
 pub(crate) const STREAM_WINDOW: u32 = 2 * MIB as u32;
 /// Streams on one upstream connection; more open another.
 pub(crate) const UPSTREAM_STREAMS: usize = 100;
+/// For an origin to acknowledge bytes on a shared connection. After a change of network, the kernel
+/// would keep every client on the dead one for a quarter of an hour.
+pub(crate) const UNACKNOWLEDGED: Duration = seconds(30);
 /// Clients share upstream connections, so their stalled streams must never use up the window.
 pub(crate) const UPSTREAM_WINDOW: u32 = STREAM_WINDOW * (UPSTREAM_STREAMS as u32 + 1);
 pub(crate) const CLIENT_STREAMS: u32 = 256;
@@ -154,6 +159,12 @@ pub(crate) const CLIENT_WINDOW: u32 = 16 * STREAM_WINDOW;
 /// A borrowed read buffer. It holds the largest TLS hello, and four records.
 pub(crate) const BUFFER: usize = 72 * KIB;
 pub(crate) const SPARE_BUFFERS: usize = 16;
+/// A read this large is part of a transfer: half a TLS record.
+pub(crate) const LARGE_READ: usize = 8 * KIB;
+/// After this many bytes in such reads, we wake only for a batch, unless it takes longer than a lull.
+pub(crate) const FAST_RUN: u32 = MIB as u32;
+pub(crate) const READ_BATCH: i32 = 256 * KIB as i32;
+pub(crate) const LULL: Duration = Duration::from_millis(2);
 /// Pipes count against a budget of 64 MiB that all of the user's programs share.
 #[cfg(target_os = "linux")]
 pub(crate) const PIPES: usize = 12;

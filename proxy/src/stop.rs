@@ -33,6 +33,8 @@ pub(crate) enum FailureKind {
     /// The origin shares no HTTP version with our offer.
     OriginProtocol,
     Response,
+    /// An HTTP/2 origin says that it has not acted on the request.
+    Unprocessed(h2::Reason),
     ResponseTimeout,
     /// The client does not trust our CA.
     ClientRejectedCertificate,
@@ -60,7 +62,7 @@ impl FailureKind {
             Self::ConnectTimeout => "connect-timeout",
             Self::OriginCertificate => "origin-certificate",
             Self::OriginTls | Self::OriginProtocol => "origin-tls",
-            Self::Response => "response",
+            Self::Response | Self::Unprocessed(_) => "response",
             Self::ResponseTimeout => "response-timeout",
             Self::ClientRejectedCertificate => "client-rejected-certificate",
             Self::ClientAbandonedHandshake => "client-abandoned-handshake",

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
 
 use libc::c_int;
@@ -58,6 +59,23 @@ pub(crate) fn raise_with_default_action(signal: c_int) {
 pub(crate) fn raise_descriptor_limit() {
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
+
+/// Has a socket count as readable only once this many bytes wait. Only Linux reports what is
+/// already there when the number is lowered, so elsewhere it does nothing, and gives false.
+pub(crate) fn wake_for(socket: impl AsFd, bytes: c_int) -> bool {
+    let (raw, size) = (socket.as_fd().as_raw_fd(), size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: the size is that of the value read.
+    cfg!(target_os = "linux")
+        && unsafe {
+            libc::setsockopt(
+                raw,
+                libc::SOL_SOCKET,
+                libc::SO_RCVLOWAT,
+                (&raw const bytes).cast(),
+                size,
+            ) == 0
+        }
 }
 
 #[cfg(target_os = "linux")]

@@ -120,9 +120,13 @@ fn measure(world: &World, peer: &Peer, workload: &Workload) -> f64 {
     let command = (peer.set_up)(world, &folder, port, workload.inspected);
     world.shell("chmod -R a+rwX ../peer").ok();
     // Only the CA that this mode must show, so that a peer in the wrong mode fails.
+    let roots = world.read(if workload.inspected { "ca.crt" } else { "origin-ca.pem" });
+    // The one key exchange that all the peers have.
+    let kx_groups = vec![rustls::crypto::aws_lc_rs::kx_group::X25519];
     let tls = trusting(
-        &world.read(if workload.inspected { "ca.crt" } else { "origin-ca.pem" }),
+        &roots,
         "http/1.1",
+        rustls::crypto::CryptoProvider { kx_groups, ..(*provider()).clone() }.into(),
     );
     let path = Path {
         proxy: SocketAddr::from(([127, 0, 0, 1], port)),

@@ -39,6 +39,11 @@ fn a_name_server_that_is_slow_silent_truncating_or_down() {
         matches!(reply.status, 502 | 504) && reply.text().contains("cannot resolve"),
         "{reply:?}"
     );
+    // The world's own comes second.
+    assert_eq!(
+        world.serve(&["--allow", "docs.test", "--dns", &down]).get("docs.test", "/").status,
+        200
+    );
 }
 
 #[test]
@@ -241,4 +246,52 @@ fn a_tunnel_delivers_the_origins_own_certificate_and_an_abandoned_handshake_is_n
         json!({"host": "docs.test", "verdict": "allow", "error": "client-abandoned-handshake"}),
     );
     assert_eq!(proxy.metric("requests_total", &["verdict=\"block\""]), 0.0);
+}
+
+#[test]
+fn a_client_that_sends_everything_first_hears_an_early_answer_or_a_failure() {
+    let world = World::new();
+    let proxy = world.serve(&["--allow-write", "api.test"]);
+    let early = Tcp::start(|mut tcp| {
+        let _ = (
+            tcp.read(&mut [0; 999]),
+            tcp.write_all(b"HTTP/1.1 413 No\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"),
+        );
+        let _ = std::io::copy(&mut tcp, &mut std::io::sink());
+    });
+    for (port, status) in [(early.port, b"HTTP/1.1 413"), (free_port(), b"HTTP/1.1 502")] {
+        let (mut socket, mut start) = (proxy.socket(), [0; 12]);
+        write!(
+            socket,
+            "PUT http://api.test:{port}/ HTTP/1.1\r\nContent-Length: {}\r\n\r\n",
+            30 << 20
+        )
+        .unwrap();
+        socket.write_all(&pattern(30 << 20)).and_then(|()| socket.read_exact(&mut start)).unwrap();
+        assert_eq!(&start, status);
+    }
+}
+
+#[test]
+fn a_stream_that_the_origin_did_not_process_is_one_that_the_client_may_send_again() {
+    let world = World::new();
+    let proxy = world.serve(&["--allow-write", "api.test"]);
+    // Settings, and once the request has come, a GOAWAY whose last stream is none.
+    let origin = Tcp::start(|mut tcp| {
+        tcp.write_all(&[0, 0, 0, 4, 0, 0, 0, 0, 0]).unwrap();
+        let (mut heard, mut piece) = (Vec::new(), [0; 999]);
+        while !heard.windows(6).any(|bytes| bytes == b"upload")
+            && let Ok(length @ 1..) = tcp.read(&mut piece)
+        {
+            heard.extend(&piece[..length]);
+        }
+        let _ = (
+            tcp.write_all(&[0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]),
+            tcp.read_to_end(&mut heard),
+        );
+    });
+    let mut connection = proxy.open(Way::ConnectPlainHttp2, "api.test", origin.port).unwrap();
+    let error =
+        block_on(connection.try_send(request("POST", "/", &[], full("upload")))).unwrap_err();
+    assert_has!(format!("{error:?}"), "REFUSED_STREAM");
 }

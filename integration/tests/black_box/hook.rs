@@ -5,7 +5,12 @@ use crate::prelude::*;
 fn hook(world: &World, event: &str, call: &str, tool: &str, input: Value) -> Value {
     let event = json!({"hook_event_name": event, "session_id": "s1", "tool_use_id": call, "tool_name": tool, "tool_input": input});
     world.write("event.json", event.to_string());
-    let output = world.shell("fetchfence hook <../event.json").ok();
+    let output = world
+        .shell(&format!(
+            "HTTPS_PROXY={} fetchfence hook <../event.json",
+            world.read("home/.local/state/fetchfence/proxy-address").trim()
+        ))
+        .ok();
     assert!(!output.contains("\"allow\""), "it never grants: {output}");
     serde_json::from_str::<Value>(&output).unwrap_or_default()["hookSpecificOutput"].clone()
 }
@@ -63,6 +68,17 @@ fn after_a_call_it_tells_of_that_calls_blocks_only_and_the_log_has_its_labels() 
     world.record(json!({"host": "earlier.test", "session": null}));
     world.record(json!({"path": "/between", "session": "s1", "tool_call": null}));
     world.record(json!({"path": "/second", "tool_call": "c2\u{1b}\n\""}));
+}
+
+#[test]
+fn a_session_that_does_not_use_the_proxy_keeps_its_webfetch() {
+    let world = World::new();
+    let _proxy = world.serve(&[]);
+    assert_eq!(
+        hook(&world, "PreToolUse", "c1", "WebFetch", json!({"url": "https://new.test/"}))["permissionDecision"],
+        "deny"
+    );
+    assert_eq!(world.shell("fetchfence hook <../event.json").ok(), "");
 }
 
 #[test]

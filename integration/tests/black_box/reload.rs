@@ -191,3 +191,48 @@ fn a_lock_that_arrives_later_ends_observing() {
     settles_at(&proxy, 0);
     assert_eq!(proxy.get("docs.test", "/").outcome(), "not-allowed");
 }
+
+#[test]
+fn a_proxy_for_other_containers_holds_what_the_project_gained_while_it_was_down() {
+    let world = World::new();
+    let start = || world.serve(&["--allow-client", "192.0.2.0/24", "--trust-project"]);
+    world.write("project/fetchfence.toml", "allow = ['docs.test']");
+    start().stop();
+    world.write("project/fetchfence.toml", "allow = ['docs.test', 'evil.test']");
+    let proxy = start();
+    assert_eq!(
+        ["docs.test", "evil.test"].map(|host| proxy.get(host, "/").outcome()),
+        ["200", "untrusted"]
+    );
+    assert_eq!(world.dns.lookups("evil.test"), 0);
+}
+
+#[test]
+fn an_open_websocket_is_bound_by_a_new_secret_and_by_a_removed_permit() {
+    let (world, secret) = (World::new(), crate::secrets::secret());
+    world.write("rules.toml", "allow-write = ['*.test']\nallow-secret = ['*=free.test']");
+    let proxy = world.serve(&["--config", "../rules.toml"]);
+    let open = |host: &str| {
+        let tunnel = proxy.tunnel(host, world.origin.port);
+        tokio_tungstenite::tungstenite::client(
+            format!("ws://{host}:{}/", world.origin.port),
+            tunnel,
+        )
+        .unwrap()
+        .0
+    };
+    let sockets = [open("api.test"), open("free.test")];
+    world.write("project/.env", format!("APP_SECRET={secret}"));
+    eventually("the secret", || {
+        proxy
+            .raw(format!("GET http://other.example/{secret} HTTP/1.1\r\n\r\n"))
+            .contains("withheld")
+            .then_some(())
+    });
+    world.write("rules.toml", "allow-write = ['*.test']");
+    world.record(json!({"host": "free.test", "verdict": "block"}));
+    for mut socket in sockets {
+        assert!(socket.send(secret.as_str().into()).and_then(|()| socket.read()).is_err());
+    }
+    assert!(!crate::secrets::heard(&world).contains(&secret));
+}

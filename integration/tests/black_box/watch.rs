@@ -43,8 +43,15 @@ fn once_for_this_run_always_and_no() {
     let decide = |host, key| {
         answering(&screen, &format!("read access to {host}"), key, || proxy.get(host, "/"))
     };
-    assert_eq!(decide("once.test", "o"), "200");
-    assert_eq!(decide("once.test", "n"), "not-allowed");
+    let mut kept = None;
+    let open = || {
+        kept.insert(proxy.open(Way::ConnectHttp2, "once.test", world.origin.port).unwrap()).get("/")
+    };
+    assert_eq!(answering(&screen, "read access to once.test", "o", open), "200");
+    assert_eq!(
+        answering(&screen, "read access to once.test", "n", || kept.unwrap().get("/second")),
+        "not-allowed"
+    );
     assert_has!(proxy.get("once.test", "/").text(), "the user said no");
     assert_eq!(decide("never.test", "n"), "not-allowed");
     assert_eq!([decide("run.test", "r"), decide("always.test", "a")], ["200"; 2]);
@@ -184,4 +191,41 @@ fn under_run_it_accepts_held_changes_and_is_out_of_the_commands_reach() {
     assert_eq!(run.finish().ok(), "hello\n");
     screen.shows("has ended");
     assert_eq!(world.shell("ls ~/.local/state/fetchfence/watch").ok(), "");
+}
+
+#[test]
+fn a_client_that_gives_up_waiting_is_logged_as_blocked_and_a_later_lock_closes_what_was_granted() {
+    need!("tmux -V");
+    let world = World::new();
+    let proxy = world.serve(&["--deny", "evil.test"]);
+    let screen = watching(&world);
+    assert_eq!(
+        answering(&screen, "read access to new.test", "r", || proxy.get("new.test", "/")),
+        "200"
+    );
+    let mut upload = proxy.tunnel("new.test", world.origin.port);
+    upload.write_all(b"POST /gone HTTP/1.1\r\nContent-Length: 0\r\n\r\n").unwrap();
+    screen.shows("Give write access");
+    drop(upload);
+    world.record(json!({"path": "/gone", "verdict": "block", "reason": "read-only"}));
+
+    let mut stream = proxy.tunnel("new.test", world.origin.port);
+    stream.write_all(b"GET /events HTTP/1.1\r\n\r\n").unwrap();
+    stream.read_exact(&mut [0]).unwrap();
+    world.write("managed/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true}"#);
+    world.record(json!({"path": "/events", "verdict": "block"}));
+}
+
+#[test]
+fn whoever_can_connect_but_not_write_in_the_state_folder_decides_nothing() {
+    let world = World::new();
+    let proxy = world.serve(&[]);
+    let door = world.shell("printf %s ~/.local/state/fetchfence/watch/*").ok();
+    let (mut socket, mut heard) =
+        (std::os::unix::net::UnixStream::connect(door).unwrap(), String::new());
+    socket.set_read_timeout(Some(PATIENCE / 6)).unwrap();
+    socket.write_all(b"\n").unwrap();
+    socket.read_to_string(&mut heard).unwrap();
+    assert_eq!(heard.len(), 33, "{heard}");
+    assert_eq!(proxy.get("new.test", "/").outcome(), "not-allowed");
 }

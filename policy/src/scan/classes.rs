@@ -20,6 +20,12 @@ impl Classes {
         dispatch!(Level::new(), simd => Self::with(simd, bytes, before))
     }
 
+    /// Whether a whole text has nothing to decode, and no room for a token.
+    pub(super) fn are_plain(bytes: &[u8]) -> bool {
+        let classes = Self::of(bytes, 0);
+        classes.starts.is_empty() && classes.marks.is_empty()
+    }
+
     #[inline(always)]
     fn with<S: Simd>(simd: S, bytes: &[u8], before: u8) -> Self {
         let (whole, rest) = bytes.as_chunks::<64>();

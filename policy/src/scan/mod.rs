@@ -62,6 +62,8 @@ pub(crate) struct Search<'a> {
     /// Says whether a find may pass.
     pub(crate) permits: &'a mut dyn FnMut(Found) -> bool,
     allowance: u64,
+    /// Each layer gets all its text at once, so it need keep nothing for a next piece.
+    is_whole: bool,
 }
 
 pub(crate) struct Stream {
@@ -130,8 +132,10 @@ impl Stream {
         needles: &Needles,
         permits: &mut dyn FnMut(Found) -> bool,
     ) -> Result<(), Alarm> {
-        let mut stream = Self::new(&[]);
-        stream.feed(bytes, needles, permits).and_then(|()| stream.finish(needles, permits))
+        let allowance = FREE_EXPANSION + EXPANSION * bytes.len() as u64;
+        let mut search = Search { needles, permits, allowance, is_whole: bytes.len() <= SLICE / 2 };
+        let mut top = Layer::new(DEPTH);
+        top.feed(bytes, &mut search).and_then(|()| top.finish(&mut search))
     }
 
     fn search(
@@ -140,7 +144,7 @@ impl Stream {
         permits: &mut dyn FnMut(Found) -> bool,
         step: impl FnOnce(&mut Layer, &mut Search) -> Result<(), Alarm>,
     ) -> Result<(), Alarm> {
-        let mut search = Search { needles, permits, allowance: self.allowance };
+        let mut search = Search { needles, permits, allowance: self.allowance, is_whole: false };
         let outcome = step(&mut self.top, &mut search);
         self.allowance = search.allowance;
         outcome
@@ -150,6 +154,14 @@ impl Stream {
 impl Search<'_> {
     fn report(&mut self, found: Found) -> Result<(), Alarm> {
         if (self.permits)(found) { Ok(()) } else { Err(Alarm::Secret(found)) }
+    }
+
+    /// For what a decompressor gives, which comes in pieces even from a whole text.
+    fn in_pieces<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let was_whole = std::mem::take(&mut self.is_whole);
+        let outcome = step(self);
+        self.is_whole = was_whole;
+        outcome
     }
 
     fn spend(&mut self, bytes: usize) -> Result<(), Alarm> {
@@ -166,10 +178,16 @@ impl Layer {
     }
 
     fn feed(&mut self, bytes: &[u8], search: &mut Search) -> Result<(), Alarm> {
+        // Most heads and names are done with here, as is most of what is decoded from them.
+        if search.is_whole && Classes::are_plain(bytes) && SIGNS.magic(bytes).next().is_none() {
+            return search.needles.find(bytes, |secret, _| search.report(Found::Known(secret)));
+        }
         bytes.chunks(SLICE).try_for_each(|slice| {
             let mut window = std::mem::take(&mut self.window);
             let old = window.len();
             window.extend_from_slice(slice);
+            // It ends every run and token now, so that the layers below are not fed a second time.
+            window.extend(search.is_whole.then_some(0));
             let outcome = self.search(&window, old, search);
             window.drain(..window.len().saturating_sub(CONTEXT.max(self.open_token)));
             self.window = window;
@@ -230,10 +248,13 @@ impl Layer {
     }
 
     fn finish(&mut self, search: &mut Search) -> Result<(), Alarm> {
+        if self.window.is_empty() && self.streams.is_empty() {
+            return Ok(());
+        }
         let open = &self.window[self.window.len() - std::mem::take(&mut self.open_token)..];
         tokens(open).try_for_each(|(format, range)| report_token(format, &open[range], search))?;
         for stream in &mut self.streams {
-            stream.below.finish(search)?;
+            search.in_pieces(|search| stream.below.finish(search))?;
             if stream.declared && !self.window.is_empty() {
                 return Err(Alarm::Unscannable("it ends in the middle of its declared encoding"));
             }
@@ -267,15 +288,19 @@ impl Compressed {
     /// Whether the stream goes on.
     fn feed(&mut self, bytes: &[u8], search: &mut Search) -> Result<bool, Alarm> {
         let Self { decoder, below, declared } = self;
-        let outcome = decoder.decode(bytes, &mut |plain| {
-            search.spend(plain.len()).and_then(|()| below.feed(plain, search))
+        let outcome = search.in_pieces(|search| {
+            decoder.decode(bytes, &mut |plain| {
+                search.spend(plain.len()).and_then(|()| below.feed(plain, search))
+            })
         })?;
         match outcome {
             Progress::Wanting => Ok(true),
             Progress::Corrupt if *declared => {
                 Err(Alarm::Unscannable("it is not in its declared encoding"))
             }
-            Progress::Corrupt | Progress::Ended => below.finish(search).map(|()| false),
+            Progress::Corrupt | Progress::Ended => {
+                search.in_pieces(|search| below.finish(search)).map(|()| false)
+            }
         }
     }
 }

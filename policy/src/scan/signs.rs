@@ -114,7 +114,15 @@ impl Signs {
         &'a self,
         text: &'a [u8],
     ) -> impl Iterator<Item = (Coding, Range<usize>)> + 'a {
-        self.magic.find(text, 0..text.len())
+        // The vector search is slow to start, and a short text seldom has even the first two bytes of one.
+        let may_start = |at: usize| {
+            MAGIC
+                .iter()
+                .any(|(magic, _)| text[at] == magic[0] && text.get(at + 1) == Some(&magic[1]))
+        };
+        let start =
+            if text.len() < 64 { (0..text.len()).find(|&at| may_start(at)) } else { Some(0) };
+        start.into_iter().flat_map(|start| self.magic.find(text, start..text.len()))
     }
 
     /// Reads the token that `text` starts with, whose prefix has this length.

@@ -98,7 +98,10 @@ impl Guard {
     ) -> Result<Screened, Refusal> {
         let judge = Judge::new(self, cleared, Some(action));
         let (mut text, mut credentials) = (Vec::with_capacity(1024), Vec::new());
-        let add = |to: &mut Vec<u8>, part: &[u8]| to.extend(part.iter().chain(&[0]));
+        let add = |to: &mut Vec<u8>, part: &[u8]| {
+            to.extend_from_slice(part);
+            to.push(0);
+        };
         add(&mut text, action.method().as_str().as_bytes());
         let (url, query) =
             (action.path_and_query(), action.path_and_query().find('?').unwrap_or(usize::MAX));
@@ -389,6 +392,11 @@ impl Screened {
 }
 
 impl BodyScan {
+    /// Goes on with a later guard, which knows all that the last did, by the same numbers.
+    pub fn renew(&mut self, guard: Arc<Guard>) {
+        self.judge.guard = guard;
+    }
+
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
         let Self { judge, stream } = self;
         stream

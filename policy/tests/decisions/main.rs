@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod addresses;
+mod grants;
 mod hold;
 mod matching;
 mod paths;

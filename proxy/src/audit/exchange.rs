@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use fetchfence_policy::secrets::Guard;
-use fetchfence_policy::{Access, Cleared, Grant, Passage, Refusal, Warrant};
+use fetchfence_policy::{
+    Access, Cleared, Grant, Listed, Passage, Permit, Policy, Refusal, Warrant,
+};
 use http::StatusCode;
 use tokio::time::Instant;
 
@@ -58,6 +60,8 @@ struct Facts {
     unscreened: bool,
     status: Option<StatusCode>,
     refusal: Option<Box<Refusal>>,
+    /// The refusal that stands unless a person lifts it.
+    appealed: Option<Box<Refusal>>,
     failure: Option<Box<Failure>>,
     /// The names of the secrets that were masked.
     masked: BTreeSet<String>,
@@ -89,6 +93,7 @@ impl Audit {
             bytes: Default::default(),
             facts: Mutex::default(),
         });
+        client.open.fetch_add(1, Relaxed);
         self.begun.notify_one();
         exchange
     }
@@ -109,11 +114,28 @@ impl Exchange {
         (facts.warrant, facts.passage) = (Some(warrant), passage);
     }
 
+    pub(crate) fn appeals(&self, refusal: &Refusal) {
+        lock(&self.facts).appealed = Some(refusal.clone().into());
+    }
+
     /// Keeps what a person granted, so that a change of policy does not take it back.
     pub(crate) fn cleared_as(&self, cleared: &Cleared) {
         if !cleared.grants().is_empty() {
             lock(&self.facts).grants = cleared.grants().into();
         }
+    }
+
+    /// A line that let a secret go in it, and that `policy` no longer has.
+    pub(crate) fn lost_permit(&self, policy: &Policy) -> Option<&Permit> {
+        let (target, action) = (self.subject.target.as_ref()?, self.subject.action.as_ref());
+        self.in_force.permits.iter().find(|permit| {
+            permit.pattern.covers(&target.host, Some(target.port), action)
+                && !policy
+                    .permits()
+                    .iter()
+                    .filter_map(Listed::active)
+                    .any(|(kept, _)| kept == *permit)
+        })
     }
 
     /// `None` until it is allowed, and once it is stopped.
@@ -239,7 +261,11 @@ impl Exchange {
         let elapsed = self.started.elapsed();
         let ended = |value: u64| (event != Event::Open).then_some(value);
         let guard = self.guard();
-        let base = self.audit.stamp(self.subject.record(&guard), event, &self.in_force);
+        let base = self.audit.stamp(
+            self.subject.record(&guard, rule.map(Arc::as_ref)),
+            event,
+            &self.in_force,
+        );
         let show = |text: &'a str| shown(&guard, text);
         let show_own = |text: &str| shown(&guard, text).into_owned();
         let label = self.label.as_deref();
@@ -313,10 +339,14 @@ impl Facts {
 impl Drop for Exchange {
     fn drop(&mut self) {
         lock(&self.audit.open).remove(self.slot);
+        self.client.open.fetch_sub(1, Relaxed);
         if std::thread::panicking() {
             self.stopped(&FailureKind::Cut.because("fetchfence failed, which is a bug").into());
         }
-        let facts = lock(&self.facts);
+        let mut facts = lock(&self.facts);
+        if !facts.is_judged() {
+            facts.refusal = facts.appealed.take();
+        }
         let event = match facts.opened {
             Some(_) => Event::Close,
             None if facts.dismissed => return,

@@ -18,7 +18,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use aws_lc_rs::digest;
-use fetchfence_policy::{Fix, Listed, Mode, Pattern, Policy, Posture, Reason, Refusal, Rule};
+use fetchfence_policy::{
+    Fix, Listed, Mode, Pattern, Permit, Policy, Posture, Reason, Refusal, Rule,
+};
 use slab::Slab;
 use tokio::sync::{Notify, broadcast};
 
@@ -54,11 +56,13 @@ pub(crate) struct Audit {
     feed: OnceLock<broadcast::Sender<Row>>,
 }
 
-/// What records say about the policy that they were made under.
+/// What an exchange keeps of the policy that it began under.
+#[derive(Default)]
 struct InForce {
     hash: String,
     mode: Mode,
     expected: Vec<Pattern>,
+    permits: Vec<Permit>,
 }
 
 /// Finished exchanges. Refusals that a preset expects are left out.
@@ -86,10 +90,10 @@ impl Audit {
         console: Console,
     ) -> Arc<Self> {
         let now = jiff::Timestamp::now();
-        let none = InForce { hash: String::new(), mode: Mode::Enforce, expected: Vec::new() };
+
         let audit = Self {
             run: format!("{}-{}", now.strftime("%Y%m%dT%H%M%S%.3f"), std::process::id()),
-            in_force: Mutex::new(Arc::new(none)),
+            in_force: Mutex::default(),
             secrets,
             log,
             metrics,
@@ -112,6 +116,12 @@ impl Audit {
             hash: fingerprint(policy),
             mode: *mode,
             expected: expected.clone(),
+            permits: policy
+                .permits()
+                .iter()
+                .filter_map(Listed::active)
+                .map(|(permit, _)| permit.clone())
+                .collect(),
         });
         let differs = std::mem::replace(&mut *lock(&self.in_force), new.clone()).hash != new.hash;
         if differs {
@@ -297,6 +307,7 @@ fn fingerprint(policy: &Policy) -> String {
     );
     lines.extend(policy.posture().no_inspect.then(|| "no-inspect\n".to_owned()));
     lines.extend(policy.is_observing().then(|| "observe\n".to_owned()));
+    lines.extend(policy.managed_lock().map(|_| "managed-only\n".to_owned()));
     lines.sort_unstable();
     lines.dedup();
     hex::encode(&digest::digest(&digest::SHA256, lines.concat().as_bytes()).as_ref()[..8])

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use fetchfence_policy::secrets::Guard;
-use fetchfence_policy::{Action, Host, Pattern, Reason, Refusal, Target};
+use fetchfence_policy::{Action, Host, HostPattern, Pattern, Reason, Refusal, Rule, Target};
 
 use super::record::{Record, Text};
 use crate::limits;
@@ -67,17 +67,23 @@ impl Subject {
     }
 
     pub(crate) fn describe(&self, guard: &Guard) -> String {
-        self.record(guard).describe()
+        self.record(guard, None).describe()
     }
 
     /// A record with only the fields that say what was asked for.
-    pub(super) fn record(&self, guard: &Guard) -> Record<'_> {
+    pub(super) fn record(&self, guard: &Guard, rule: Option<&Rule>) -> Record<'_> {
         let show = |text| shown(guard, text);
+        // The rule is in the record anyway.
+        let is_spelled_out = |host| {
+            rule.is_some_and(
+                |rule| matches!(&rule.pattern.host, HostPattern::Exact(exact) if exact == host),
+            )
+        };
         Record {
             method: self.method().map(show),
             host: self.host().map(|host| match host.text() {
-                Cow::Borrowed(name) => shown(guard, name),
-                Cow::Owned(address) => address.into(),
+                Cow::Borrowed(name) if !is_spelled_out(host) => shown(guard, name),
+                text => text.into(),
             }),
             port: self.target.as_ref().map(|target| target.port),
             path: self.path().map(show),

@@ -21,9 +21,9 @@ pub(super) fn run(url: Option<&str>) -> anyhow::Result<ExitCode> {
     let named = url.map(remote::parse_url).transpose()?;
     let mut input = Vec::new();
     io::stdin().take(limits::HOOK_INPUT).read_to_end(&mut input)?;
-    let proxy = || named.or_else(remote::in_environment).or_else(|| remote::find(None).ok());
+    let in_use = named.or_else(remote::in_environment);
     let output =
-        hook::respond(&input, proxy).context("standard input is not an event of Claude Code's")?;
+        hook::respond(&input, in_use).context("standard input is not an event of Claude Code's")?;
     output.iter().try_for_each(|output| print(format!("{output}\n")))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,16 +1,13 @@
 //! TCP connections, only to the addresses of a `Route` or to the parent proxy.
-//! Attempts are staggered and alternate
-//! between the families, so one dead address costs a quarter of a second (RFC 8305).
+//! Attempts are staggered and alternate between the families, so one dead address costs a quarter of a second (RFC 8305).
 
 use std::io;
 use std::net::SocketAddr;
 
 use fetchfence_policy::Route;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use rustix::net::sockopt;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Parent;
 use crate::limits;
@@ -58,20 +55,8 @@ pub(super) async fn dial(
 }
 
 async fn race(addresses: Vec<SocketAddr>) -> io::Result<Upstream> {
-    let (mut waiting, mut attempts) = (addresses.into_iter(), FuturesUnordered::new());
-    let mut first_error = None;
-    loop {
-        attempts.extend(waiting.next().map(connect));
-        tokio::select! {
-            biased;
-            attempt = attempts.next() => match attempt {
-                Some(Ok(upstream)) => return Ok(upstream),
-                Some(Err(error)) => first_error = first_error.or(Some(error)),
-                None => return Err(first_error.unwrap_or_else(|| io::Error::other("it has no address"))),
-            },
-            () = sleep(limits::STAGGER), if waiting.len() > 0 => {}
-        }
-    }
+    let outcome = super::staggered(addresses.into_iter().map(connect), limits::STAGGER).await;
+    outcome.unwrap_or_else(|| Err(io::Error::other("it has no address")))
 }
 
 #[expect(clippy::disallowed_methods, reason = "the one place that connects")]

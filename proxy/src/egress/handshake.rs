@@ -12,12 +12,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::AlertDescription;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
 use super::Egress;
 use crate::inspect::Upload;
 use crate::limits;
-use crate::relay::{OriginTls, Socket};
+use crate::relay::{Socket, Tls};
 use crate::stop::{Failure, FailureKind, tls_error};
 
 /// How to speak to an origin. It follows the client, which keeps HTTP/1.1's header case and
@@ -39,6 +40,7 @@ pub(super) enum Sender {
 pub(super) struct Verified {
     pub(super) sender: Sender,
     pub(super) address: Option<SocketAddr>,
+    pub(super) made: Instant,
 }
 
 impl Wire {
@@ -65,10 +67,17 @@ impl Egress {
         let address = upstream.address();
         let socket = Socket::new(upstream.into_tcp());
         let sender = match wire {
-            Wire::Plain | Wire::PlainHttp2 => start_http(socket, wire == Wire::PlainHttp2).await,
+            Wire::Plain => start_http(socket, false).await,
+            Wire::PlainHttp2 => {
+                give_up_on_silence(&socket);
+                start_http(socket, true).await
+            }
             Wire::Tls(offer) => {
                 let tls = self.verify(socket, route, offer).await?;
-                let http2 = tls.0.get_ref().1.alpn_protocol() == Some(b"h2");
+                let http2 = tls.is_http2();
+                if http2 {
+                    give_up_on_silence(tls.socket());
+                }
                 start_http(tls, http2).await
             }
         };
@@ -76,15 +85,10 @@ impl Egress {
             FailureKind::Connect
                 .caused_by(format!("cannot speak HTTP to {}", route.target()), &error)
         };
-        Ok(Verified { sender: sender.map_err(failed)?, address })
+        Ok(Verified { sender: sender.map_err(failed)?, address, made: Instant::now() })
     }
 
-    async fn verify(
-        &self,
-        socket: Socket,
-        route: &Route,
-        offer: Offer,
-    ) -> Result<OriginTls, Failure> {
+    async fn verify(&self, socket: Socket, route: &Route, offer: Offer) -> Result<Tls, Failure> {
         let context = || format!("TLS to {} failed", route.target());
         let name = match &route.target().host {
             Host::Ip(address) => ServerName::from(*address),
@@ -95,7 +99,7 @@ impl Egress {
         let Ok(outcome) = tokio::time::timeout(limits::tuned().connect, handshake).await else {
             return Err(FailureKind::ConnectTimeout.because(format!("{}: no answer", context())));
         };
-        outcome.map(OriginTls).map_err(|error| {
+        outcome.map(Tls::to_origin).map_err(|error| {
             let kind = match tls_error(&error) {
                 Some(rustls::Error::InvalidCertificate(_)) => FailureKind::OriginCertificate,
                 Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) => {
@@ -106,6 +110,15 @@ impl Egress {
             kind.caused_by(context(), &error)
         })
     }
+}
+
+/// Only for HTTP/2, whose origins keep reading. One that stops reading an upload would be cut off.
+fn give_up_on_silence(socket: &Socket) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(
+        &socket.tcp,
+        limits::UNACKNOWLEDGED.as_millis() as u32,
+    );
 }
 
 async fn start_http<T>(io: T, http2: bool) -> hyper::Result<Sender>

@@ -10,11 +10,14 @@ mod send;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use fetchfence_certs::Origins;
 use fetchfence_policy::{Cleared, Host, Machine, Policy, Refusal, Resolved, Route, Target};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use quick_cache::sync::Cache;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::dial::Upstream;
 pub(crate) use self::handshake::Wire;
@@ -148,4 +151,25 @@ impl Egress {
 pub(crate) fn this_machine(listeners: Vec<SocketAddr>) -> Machine {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     Machine { addresses: interfaces.iter().map(if_addrs::Interface::ip).collect(), listeners }
+}
+
+/// Starts each attempt when one before it has failed, or the last has had `gap` to itself. Gives the
+/// first success, or else the first error; `None` if there was no attempt.
+async fn staggered<T, E>(
+    mut waiting: impl ExactSizeIterator<Item: Future<Output = Result<T, E>>>,
+    gap: Duration,
+) -> Option<Result<T, E>> {
+    let (mut attempts, mut first_error) = (FuturesUnordered::new(), None);
+    loop {
+        attempts.extend(waiting.next());
+        tokio::select! {
+            biased;
+            attempt = attempts.next() => match attempt {
+                Some(Ok(success)) => return Some(Ok(success)),
+                Some(Err(error)) => first_error = first_error.or(Some(error)),
+                None => return first_error.map(Err),
+            },
+            () = sleep(gap), if waiting.len() > 0 => {}
+        }
+    }
 }

@@ -78,18 +78,24 @@ impl Pool {
 }
 
 impl Origin {
-    pub(super) fn checkout(self: &Arc<Self>, route: &Route) -> Option<Lease> {
+    /// With `after`, only a connection that was made since then.
+    pub(super) fn checkout(
+        self: &Arc<Self>,
+        route: &Route,
+        after: Option<Instant>,
+    ) -> Option<Lease> {
         let mut kept = lock(&self.kept);
         let usable = |kept: &Kept| {
             kept.connection.address.map_or(route.addresses().is_empty(), |address| {
                 route.addresses().contains(&address)
-            }) && match &kept.connection.sender {
-                Sender::Http1(sender) => sender.is_ready(),
-                Sender::Http2(sender, allowed) => {
-                    let room = allowed.load(Relaxed).min(limits::UPSTREAM_STREAMS);
-                    !sender.is_closed() && kept.open_streams() < room
+            }) && after < Some(kept.connection.made)
+                && match &kept.connection.sender {
+                    Sender::Http1(sender) => sender.is_ready(),
+                    Sender::Http2(sender, allowed) => {
+                        let room = allowed.load(Relaxed).min(limits::UPSTREAM_STREAMS);
+                        !sender.is_closed() && kept.open_streams() < room
+                    }
                 }
-            }
         };
         let position = kept.iter().rposition(usable)?;
         Some(match kept[position].share() {
@@ -148,6 +154,7 @@ impl Kept {
         let connection = Verified {
             sender: Sender::Http2(sender.clone(), allowed.clone()),
             address: self.connection.address,
+            made: self.connection.made,
         };
         Some((connection, self.streams.clone()?))
     }

@@ -41,7 +41,8 @@ struct Answer {
 struct System {
     modified: [Option<SystemTime>; 2],
     hosts: Hosts,
-    dns: Result<TokioResolver, NetError>,
+    /// One for each name server, since hickory never gets past a first one that is silent.
+    dns: Result<Vec<TokioResolver>, NetError>,
 }
 
 impl Resolver {
@@ -104,7 +105,7 @@ impl Resolver {
                 return failed(FailureKind::Dns, &format!("no usable /etc/resolv.conf: {error}"));
             }
         };
-        let outcome = timeout(limits::LOOKUP, both_families(dns, absolute)).await;
+        let outcome = timeout(limits::LOOKUP, in_turn(dns, &absolute)).await;
         self.seconds.iter().for_each(|seconds| seconds.observe(started.elapsed().as_secs_f64()));
         match outcome {
             Ok(Ok(lookups)) => answer(&lookups, started + limits::ANSWER_LIFE),
@@ -126,13 +127,16 @@ impl Resolver {
         match &*system {
             Some(system) if system.modified == modified && system.dns.is_ok() => system.clone(),
             _ => {
-                let hosts = Hosts::from_system().unwrap_or_default();
-                system.insert(Arc::new(System { modified, hosts, dns: self.client() })).clone()
+                // hickory would give up on the whole file for one comment that is not UTF-8.
+                let (mut hosts, listed) =
+                    (Hosts::default(), fs::read("/etc/hosts").unwrap_or_default());
+                let _ = hosts.read_hosts_conf(String::from_utf8_lossy(&listed).as_bytes());
+                system.insert(Arc::new(System { modified, hosts, dns: self.clients() })).clone()
             }
         }
     }
 
-    fn client(&self) -> Result<TokioResolver, NetError> {
+    fn clients(&self) -> Result<Vec<TokioResolver>, NetError> {
         let server = |address: &SocketAddr| {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
             server.connections.iter_mut().for_each(|connection| connection.port = address.port());
@@ -147,15 +151,32 @@ impl Resolver {
         };
         options.use_hosts_file = ResolveHosts::Never;
         options.cache_size = 0;
-        // In the file's order, one at a time, as the C library does: a VPN's server comes first.
-        options.server_ordering_strategy =
-            hickory_resolver::config::ServerOrderingStrategy::UserProvidedOrder;
-        options.num_concurrent_reqs = 1;
+
         options.max_active_requests = limits::CACHED_HOSTS;
-        TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
-            .with_options(options)
-            .build()
+        let client = |server: &NameServerConfig| {
+            let config = ResolverConfig::from_name_servers(vec![server.clone()]);
+            TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+                .with_options(options.clone())
+                .build()
+        };
+        config.name_servers().iter().map(client).collect()
     }
+}
+
+/// In the file's order, as the C library does: a VPN's server comes first. "No such name" is an answer.
+async fn in_turn(servers: &[TokioResolver], name: &rr::Name) -> Result<Vec<Lookup>, NetError> {
+    let mut attempts = Vec::new();
+    for server in servers {
+        attempts.push(async move {
+            match both_families(server, name.clone()).await {
+                Err(error) if !error.is_no_records_found() => Err(error),
+                answer => Ok(answer),
+            }
+        });
+    }
+    super::staggered(attempts.into_iter(), limits::NEXT_NAME_SERVER)
+        .await
+        .unwrap_or(Err(NetError::NoConnections))?
 }
 
 #[expect(clippy::disallowed_methods, reason = "the one place that queries DNS")]

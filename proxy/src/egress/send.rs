@@ -40,14 +40,15 @@ impl Egress {
         let parent = self.parent_for(route.target()).filter(|_| wire == Wire::Plain);
         let echo = echo.or_else(|| parent?.echo());
         let origin = self.pool.origin(route.target(), wire, exchange.client().partition());
-        let mut may_reuse = true;
+        let mut first_attempt = None;
         loop {
-            let (mut lease, reused) = match may_reuse.then(|| origin.checkout(route)).flatten() {
+            let (mut lease, reused) = match origin.checkout(route, first_attempt) {
                 Some(lease) => (lease, true),
-                None => Box::pin(self.lease_new(&origin, route, wire, may_reuse)).await?,
+                None => Box::pin(self.lease_new(&origin, route, wire, first_attempt)).await?,
             };
+            let may_retry = reused && first_attempt.is_none();
             exchange.connected(lease.address);
-            let spare = (reused && request.method().is_safe() && request.body().is_end_stream())
+            let spare = (may_retry && request.method().is_safe() && request.body().is_end_stream())
                 .then(|| copy(&request));
             let started = Instant::now();
             let outcome = patiently(exchange, async {
@@ -71,14 +72,16 @@ impl Egress {
                 }
                 Err(error) => error,
             };
-            request = error.take_message().filter(|_| reused).or(spare).ok_or_else(|| {
+            request = error.take_message().filter(|_| may_retry).or(spare).ok_or_else(|| {
                 let context = match error.error().is_user() {
                     true => "the request's body did not arrive whole".to_owned(),
                     false => format!("{} gave no response", route.target()),
                 };
-                FailureKind::Response.caused_by(context, error.error())
+                unprocessed(error.error())
+                    .map_or(FailureKind::Response, FailureKind::Unprocessed)
+                    .caused_by(context, error.error())
             })?;
-            may_reuse = false;
+            first_attempt = Some(started);
         }
     }
 
@@ -88,10 +91,10 @@ impl Egress {
         origin: &Arc<Origin>,
         route: &Route,
         wire: Wire,
-        may_reuse: bool,
+        after: Option<Instant>,
     ) -> Result<(Lease, bool), Failure> {
         let mut turn = origin.turn_to_dial(wire).await;
-        if let Some(lease) = may_reuse.then(|| origin.checkout(route)).flatten() {
+        if let Some(lease) = origin.checkout(route, after) {
             return Ok((lease, true));
         }
         let connection = self.connect(route, wire).await;
@@ -100,6 +103,20 @@ impl Egress {
             **alone = !connection.as_ref().is_ok_and(|c| matches!(c.sender, Sender::Http2(..)));
         }
         Ok((origin.adopt(connection?), false))
+    }
+}
+
+/// The reset that tells an HTTP/2 client that it may send any request again (RFC 9113 §8.7).
+fn unprocessed(error: &hyper::Error) -> Option<h2::Reason> {
+    let error: &h2::Error = std::error::Error::source(error)?.downcast_ref()?;
+    match error.reason().filter(|_| error.is_remote())? {
+        h2::Reason::NO_ERROR if error.is_go_away() => Some(h2::Reason::REFUSED_STREAM),
+        reason @ (h2::Reason::REFUSED_STREAM | h2::Reason::HTTP_1_1_REQUIRED)
+            if error.is_reset() =>
+        {
+            Some(reason)
+        }
+        _ => None,
     }
 }
 

@@ -1,7 +1,7 @@
 //! One client connection, as the log names it and as others can end it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
@@ -13,6 +13,8 @@ pub(crate) struct Client {
     hang_up: Notify,
     apart: OnceLock<u64>,
     unframed: AtomicBool,
+    /// Its exchanges that have not ended.
+    pub(crate) open: AtomicU32,
 }
 
 impl Client {
@@ -31,6 +33,7 @@ impl Client {
             hang_up: Notify::new(),
             apart: OnceLock::new(),
             unframed: AtomicBool::new(false),
+            open: AtomicU32::new(0),
         })
     }
 
@@ -61,6 +64,10 @@ impl Client {
     /// The part of the pool that is its own, if it is kept apart.
     pub(crate) fn partition(&self) -> Option<u64> {
         self.apart.get().copied()
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.open.load(Relaxed) > 0
     }
 
     /// Whether it is being sent a body whose end only the connection's end can mark.

@@ -26,27 +26,34 @@ enum Next {
 pub(super) async fn serve(
     fence: Arc<Fence>,
     client: Arc<Client>,
-    mut socket: Socket,
+    socket: Socket,
     barred: Option<Box<Refusal>>,
 ) {
+    // Each boxed, so that a tunnel does not keep the room that its request needed.
     let caller = Caller { fence, client, entry: Entry::Http };
+    let opening = Box::pin(until_opened(caller, socket, barred));
+    let carry = |(opened, socket)| Box::pin(passage::carry(opened, socket));
+    let Some(carrying) = opening.await.map(carry) else { return };
+    carrying.await;
+}
+
+/// Serves requests until one opens a passage, or the connection ends.
+async fn until_opened(
+    caller: Caller,
+    mut socket: Socket,
+    barred: Option<Box<Refusal>>,
+) -> Option<(Opened, Socket)> {
     let greeting = timeout(limits::GREETING, socket.ahead.fill(&mut socket.tcp));
-    let Some(Ok(Ok(1..))) = caller.fence.draining.run_until_cancelled(greeting).await else {
-        return;
+    let Ok(Ok(1..)) = caller.fence.draining.run_until_cancelled(greeting).await? else {
+        return None;
     };
     if socket.ahead.bytes()[0] == socks::VERSION {
-        let barred = barred.map(|refusal| *refusal);
-        if let Some(opened) =
-            Box::pin(socks::open(Caller { entry: Entry::Socks, ..caller }, &mut socket, barred))
-                .await
-        {
-            Box::pin(passage::carry(opened, socket)).await;
-        }
-        return;
+        let (caller, barred) =
+            (Caller { entry: Entry::Socks, ..caller }, barred.map(|refusal| *refusal));
+        return Some((socks::open(caller, &mut socket, barred).await?, socket));
     }
     let respond = |request| respond(&caller, request, barred.as_deref());
-    // Boxed, so that a tunnel does not keep the room that HTTP needed.
-    match Box::pin(inspect::serve_http1(&caller.fence, socket, Via::Front, respond)).await {
+    match inspect::serve_http1(&caller.fence, socket, Via::Front, respond).await {
         Served::Ended => {}
         Served::Unreadable(error) => {
             let refusal = inspect::unreadable(&error).unwrap_or_else(|| {
@@ -62,13 +69,14 @@ pub(super) async fn serve(
         Served::Upgraded(next, mut socket, rest) => {
             socket.unread(&rest);
             match next {
-                Next::Passage(opened) => passage::carry(*opened, socket).await,
+                Next::Passage(opened) => return Some((*opened, socket)),
                 Next::WebSocket(handover) => {
                     Box::pin(handover.relay(socket, Default::default())).await
                 }
             }
         }
     }
+    None
 }
 
 async fn respond(

@@ -29,7 +29,7 @@ pub(crate) async fn open(
     fence.audit.check_recording()?;
     let cleared = match fence.policy().clear(target, None) {
         Ok(cleared) => cleared,
-        Err(refusal) => Box::pin(caller.appeal(exchange.subject(), &[], refusal)).await?,
+        Err(refusal) => Box::pin(caller.appeal(exchange, &[], refusal)).await?,
     };
     exchange.cleared_as(&cleared);
     let cleared =

@@ -12,9 +12,9 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::fuzzing::fence_allowing;
 use crate::limits;
 
-/// A client's connection to a proxy that tunnels to 127.0.0.1, and an origin there.
-async fn start() -> (TcpStream, TcpListener, SocketAddr) {
-    let fence = fence_allowing(Access::Tunnel, "127.0.0.1");
+/// A client's connection to a proxy that allows 127.0.0.1, and an origin there.
+async fn start(access: Access) -> (TcpStream, TcpListener, SocketAddr) {
+    let fence = fence_allowing(access, "127.0.0.1");
     let [proxy, origin] = [(); 2].map(|()| super::bind(([127, 0, 0, 1], 0).into()).unwrap());
     let client = TcpStream::connect(proxy.local_addr().unwrap()).await.unwrap();
     tokio::spawn(super::serve_proxy(fence, proxy, Vec::new()));
@@ -37,7 +37,7 @@ async fn read(stream: &mut TcpStream) -> String {
 }
 
 async fn answer_after(wait: Duration) -> String {
-    let (mut client, origin, address) = start().await;
+    let (mut client, origin, address) = start(Access::Tunnel).await;
     client.write_all(format!("GET http://{address}/ HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
     let (mut upstream, _) = origin.accept().await.unwrap();
     read(&mut upstream).await;
@@ -58,7 +58,7 @@ async fn an_origin_that_never_answers_gives_504() {
 
 #[tokio::test]
 async fn traffic_one_way_keeps_a_tunnel_alive_and_none_ends_it() {
-    let (mut client, origin, address) = start().await;
+    let (mut client, origin, address) = start(Access::Tunnel).await;
     client.write_all(format!("CONNECT {address} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
     let (mut upstream, _) = origin.accept().await.unwrap();
     read(&mut client).await;
@@ -73,7 +73,7 @@ async fn traffic_one_way_keeps_a_tunnel_alive_and_none_ends_it() {
 
 #[tokio::test]
 async fn an_unfinished_head_times_out() {
-    let (mut client, ..) = start().await;
+    let (mut client, ..) = start(Access::Tunnel).await;
     client.write_all(b"GET http://127.0.0.1/ HTTP/1.1\r\nX-Slow: ").await.unwrap();
     pass(limits::GREETING * 2).await;
     let closed = tokio::time::timeout(limits::GREETING / 2, read(&mut client)).await;
@@ -106,4 +106,21 @@ async fn a_panic_closes_its_own_connection_and_no_other() {
     other.write_all(b"GET http://evil.test/ HTTP/1.1\r\n\r\n").await.unwrap();
     assert!(read(&mut other).await.starts_with("HTTP/1.1 403"));
     assert_eq!(fence.audit.metrics.connections.get(), 1);
+}
+
+#[tokio::test]
+async fn an_http2_client_is_not_asked_to_close_while_its_request_is_open() {
+    let (mut client, origin, address) = start(Access::Read).await;
+    client.write_all(format!("CONNECT {address} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+    read(&mut client).await;
+    let (sender, connection) = h2::client::handshake(client).await.unwrap();
+    tokio::spawn(connection);
+    let get = async || {
+        let request = http::Request::get(format!("http://{address}/")).body(()).unwrap();
+        sender.clone().ready().await?.send_request(request, true)
+    };
+    let (_open, _upstream) = (get().await.unwrap(), origin.accept().await.unwrap());
+    pass(4 * limits::KEEP_ALIVE).await;
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    assert!(get().await.is_ok());
 }

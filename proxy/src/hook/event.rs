@@ -24,11 +24,9 @@ struct Event {
     tool_input: Value,
 }
 
-/// `None` where there is nothing to say, as when no proxy runs.
-pub(crate) fn respond(
-    input: &[u8],
-    proxy: impl FnOnce() -> Option<Target>,
-) -> serde_json::Result<Option<Value>> {
+/// `None` where there is nothing to say, as when no proxy runs. `in_use` is the proxy that Claude
+/// Code's own requests pass through.
+pub(crate) fn respond(input: &[u8], in_use: Option<Target>) -> serde_json::Result<Option<Value>> {
     let event: Event =
         serde_json::from_slice(input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input))?;
     let name = event.hook_event_name.as_str();
@@ -36,8 +34,8 @@ pub(crate) fn respond(
         ("PreToolUse", "Write" | "Edit" | "MultiEdit" | "NotebookEdit") => {
             mask_in(&event.tool_input)
         }
-        ("PreToolUse", _) => ask(&event, "before", proxy),
-        ("PostToolUse" | "PostToolUseFailure", _) => ask(&event, "after", proxy),
+        ("PreToolUse", _) => ask(&event, "before", in_use),
+        ("PostToolUse" | "PostToolUseFailure", _) => ask(&event, "after", in_use),
         _ => None,
     };
     Ok(output.map(|text| match name {
@@ -48,8 +46,11 @@ pub(crate) fn respond(
     }))
 }
 
-fn ask(event: &Event, when: &str, proxy: impl FnOnce() -> Option<Target>) -> Option<String> {
-    let url = event.tool_input["url"].as_str().filter(|_| event.tool_name == "WebFetch");
+fn ask(event: &Event, when: &str, in_use: Option<Target>) -> Option<String> {
+    // A proxy that serves only the sandbox, or another project, has no say in a WebFetch.
+    let url = event.tool_input["url"]
+        .as_str()
+        .filter(|_| event.tool_name == "WebFetch" && in_use.is_some());
     let query = url::form_urlencoded::Serializer::new(String::new())
         .extend_pairs([
             ("event", when),
@@ -58,7 +59,9 @@ fn ask(event: &Event, when: &str, proxy: impl FnOnce() -> Option<Target>) -> Opt
         ])
         .extend_pairs(url.filter(|_| when == "before").map(|url| ("url", url)))
         .finish();
-    let page = remote::fetch(&proxy()?, &format!("hook?{query}")).ok()?;
+    let page =
+        remote::fetch(&in_use.or_else(|| remote::find(None).ok())?, &format!("hook?{query}"))
+            .ok()?;
     Some(page.body).filter(|text| page.is_ok && text.starts_with(NAME))
 }
 

@@ -52,6 +52,8 @@ pub(crate) struct Upload {
     body: Counted,
     /// The wait for the origin's `100 Continue`. hyper sends the client its own at the first read.
     go_ahead: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
+    /// The client sends nothing until it is read from.
+    awaits_reading: bool,
 }
 
 /// A response's body, on its way to the client.
@@ -63,17 +65,18 @@ pub(crate) struct Reply {
 
 impl Upload {
     pub(crate) fn empty() -> Self {
-        Self { body: Counted::default(), go_ahead: None }
+        Self { body: Counted::default(), go_ahead: None, awaits_reading: false }
     }
 
     pub(super) fn new(
         held: Held,
         rest: &mut Option<Incoming>,
         sieve: Sieve,
+        awaits_reading: bool,
         exchange: &Arc<Exchange>,
     ) -> Result<Self, Refusal> {
         let body = Counted::new(held, rest, Some(Filter::Sieve(sieve)), exchange, Direction::Up)?;
-        Ok(Self { body, go_ahead: None })
+        Ok(Self { body, go_ahead: None, awaits_reading })
     }
 
     pub(crate) fn frame_for_http1(request: &mut Request<Self>) {
@@ -98,6 +101,13 @@ impl Upload {
                 async move { timeout(limits::CONTINUE, heard.notified()).await.unwrap_or(()) };
             request.body_mut().go_ahead = Some(Box::pin(wait));
         }
+    }
+}
+
+impl Drop for Upload {
+    /// The origin may answer early, or not be reached, and the client should still hear of it.
+    fn drop(&mut self) {
+        gather::discard(self.body.source.take().filter(|_| !self.awaits_reading));
     }
 }
 
@@ -150,12 +160,12 @@ impl Counted {
         mut trailers: Option<HeaderMap>,
         is_last: bool,
     ) -> Result<(), Refusal> {
-        let pieces = match self.filter.as_deref_mut() {
-            Some(Filter::Sieve(sieve)) => {
+        let pieces = match self.filter.as_deref_mut().zip(self.exchange.as_ref()) {
+            Some((Filter::Sieve(sieve), (exchange, _))) => {
                 trailers.iter().try_for_each(|trailers| sieve.check_trailers(trailers))?;
-                sieve.pass(data, is_last)?
+                sieve.pass(data, is_last, exchange)?
             }
-            Some(Filter::Echo(echo)) => {
+            Some((Filter::Echo(echo), _)) => {
                 trailers.iter_mut().for_each(|trailers| echo.mask_headers(trailers));
                 [Bytes::new(), echo.pass(&data, is_last)]
             }
@@ -208,10 +218,7 @@ impl Counted {
             }
             (Some(Err(Broken::Refused(refusal))), Some((exchange, _))) => {
                 exchange.stopped(&Stop::Refused((**refusal).clone()));
-                self.source
-                    .take()
-                    .into_iter()
-                    .for_each(|rest| drop(tokio::spawn(gather::discard(rest))));
+                gather::discard(self.source.take());
             }
             _ => {}
         }
@@ -264,6 +271,7 @@ impl Body for Upload {
             ready!(go_ahead.as_mut().poll(cx));
             self.go_ahead = None;
         }
+        self.awaits_reading = false;
         self.body.poll(cx)
     }
 

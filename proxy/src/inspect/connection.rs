@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use rustls::AlertDescription;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::server::{StartHandshake, TlsStream};
+use tokio_rustls::server::StartHandshake;
 
 use super::server::{self, Served, Via};
 use super::{Site, request};
 use crate::limits;
-use crate::relay::{self, Opening, Socket};
+use crate::relay::{self, Opening, Socket, Tls};
 use crate::stop::{Failure, FailureKind, Stop, tls_error};
 
 pub(crate) async fn connection(site: Site, socket: Socket, opening: Opening) {
@@ -22,7 +22,7 @@ pub(crate) async fn connection(site: Site, socket: Socket, opening: Opening) {
         }
         Opening::Tls => match Box::pin(handshake(&site, socket)).await {
             Ok(tls) => {
-                let http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+                let http2 = tls.is_http2();
                 serve(&site, tls, true, http2).await
             }
             Err(stop) => Err(stop),
@@ -33,7 +33,7 @@ pub(crate) async fn connection(site: Site, socket: Socket, opening: Opening) {
     }
 }
 
-async fn handshake(site: &Site, mut socket: Socket) -> Result<Box<TlsStream<Socket>>, Stop> {
+async fn handshake(site: &Site, mut socket: Socket) -> Result<Tls, Stop> {
     let (hello, taken) =
         relay::read_hello(&mut socket.ahead, &mut socket.tcp, &site.cleared()).await?;
     socket.ahead.consume(taken);
@@ -42,7 +42,7 @@ async fn handshake(site: &Site, mut socket: Socket) -> Result<Box<TlsStream<Sock
         config.map_err(|error| FailureKind::Cut.caused_by("cannot make a certificate", &error))?;
     let handshake = StartHandshake::from_parts(hello, socket).into_stream(config);
     let outcome = tokio::time::timeout(limits::GREETING, handshake).await;
-    outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).map(Box::new).map_err(|error| {
+    outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).map(Tls::to_client).map_err(|error| {
         match tls_error(&error) {
             Some(rustls::Error::NoApplicationProtocol) => {
                 site.cleared().not_http("the client offers no HTTP inside TLS").into()
@@ -80,7 +80,7 @@ where
             let site = site.clone();
             async move { request::inside(&site, tls, request).await.response }
         };
-        let outcome = Box::pin(server::serve_http2(fence, io, || site.requests(), respond)).await;
+        let outcome = Box::pin(server::serve_http2(site, io, respond)).await;
         let cause = outcome.as_ref().err().and_then(std::error::Error::source);
         let garbled =
             cause.and_then(|cause| cause.downcast_ref()).is_some_and(h2::Error::is_library);

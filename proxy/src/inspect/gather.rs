@@ -103,7 +103,12 @@ async fn within(
     Ok((Held { data: Bytes::from_owner(data), ..held }, in_time))
 }
 
-/// Reads and drops the body of a request that will not be sent.
-pub(super) async fn discard(mut body: Incoming) {
-    let _ = timeout(limits::DISCARD, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+/// Reads and drops what is left of a body that will not be sent.
+pub(super) fn discard(body: Option<Incoming>) {
+    if let Some(mut body) = body.filter(|body| !body.is_end_stream())
+        && let Ok(runtime) = tokio::runtime::Handle::try_current()
+    {
+        let read = async move { while let Some(Ok(_)) = body.frame().await {} };
+        runtime.spawn(async { timeout(limits::DISCARD, read).await });
+    }
 }

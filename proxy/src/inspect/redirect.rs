@@ -99,9 +99,7 @@ async fn check(caller: &Caller, grants: &[Grant], from: &Hop, to: &Hop) -> Resul
     let cleared = match caller.fence.policy().judge(&to.target, Some(&to.action), grants) {
         Ok(cleared) => cleared,
         Err(refusal) => {
-            let cleared = caller.appeal(&subject(from, Some(to.clone())), grants, refusal).await?;
-            caller.carry_over(&cleared, grants);
-            cleared
+            caller.appeal_redirect(&subject(from, Some(to.clone())), grants, refusal).await?
         }
     };
     let approval = cleared.approve(&to.action)?;

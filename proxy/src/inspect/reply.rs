@@ -8,7 +8,7 @@ use hyper::ext::ReasonPhrase;
 
 use super::{Reply, headers};
 use crate::audit::Exchange;
-use crate::stop::Stop;
+use crate::stop::{Failure, FailureKind, Stop};
 
 pub(crate) fn text(status: StatusCode, text: String) -> Response<Reply> {
     let mut response = Response::new(Reply::text(text));
@@ -71,6 +71,9 @@ pub(crate) fn stopped(exchange: &Exchange, stop: &Stop) -> Response<Reply> {
         HeaderValue::try_from(format!("fetchfence; error={error}; details=\"{cause}\""))
     {
         response.headers_mut().insert("proxy-status", value);
+    }
+    if let Stop::Failed(Failure { kind: FailureKind::Unprocessed(reset), .. }) = stop {
+        response.extensions_mut().insert(*reset);
     }
     if !matches!(stop, Stop::Failed(_)) {
         response.headers_mut().insert(headers::REASON, HeaderValue::from_static(cause));

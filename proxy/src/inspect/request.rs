@@ -92,13 +92,14 @@ async fn handle(
     let waits = headers::expects_continue(&head.headers);
     let mut body = Some(body);
     let outcome = match destination {
-        Ok(destination) => forward(caller, destination, head, &mut body, &action, &exchange).await,
+        // Boxed, or its room would be copied with this future at every step to the heap.
+        Ok(destination) => {
+            Box::pin(forward(caller, destination, head, &mut body, &action, &exchange)).await
+        }
         Err(stop) => Err(stop),
     };
     outcome.unwrap_or_else(|stop| {
-        if let Some(body) = body.filter(|body| !waits && !body.is_end_stream()) {
-            tokio::spawn(gather::discard(body));
-        }
+        gather::discard(body.filter(|_| !waits));
         reply::stopped(&exchange, &stop).into()
     })
 }
@@ -114,6 +115,7 @@ async fn forward(
 ) -> Result<Answer<Handover>, Stop> {
     let fence = &caller.fence;
     fence.audit.check_recording()?;
+    let site = site.filter(|site| site.lends_clearance());
     let cleared = match site {
         Some(site) => site.clear(action),
         None => fence.policy().clear(target.clone(), Some(action)).map(Arc::new),
@@ -126,10 +128,7 @@ async fn forward(
         // What is granted to this request must not stay with its connection.
         Some(Err(refusal)) => {
             let inherited = site.map(|site| site.cleared().grants().to_vec()).unwrap_or_default();
-            (
-                Arc::new(Box::pin(caller.appeal(exchange.subject(), &inherited, refusal)).await?),
-                None,
-            )
+            (Arc::new(Box::pin(caller.appeal(exchange, &inherited, refusal)).await?), None)
         }
         _ => (cleared?, site),
     };

@@ -76,5 +76,11 @@ pub(super) async fn body(
     } else if untouched && length.is_some() && !headers::expects_continue(&head.headers) {
         held = gather::if_prompt(body).await?;
     }
-    Ok(Upload::new(held, body, Sieve::new(scan, allowance.clone()), exchange)?)
+    Ok(Upload::new(
+        held,
+        body,
+        Sieve::new(scan, allowance.clone()),
+        headers::expects_continue(&head.headers),
+        exchange,
+    )?)
 }

@@ -14,7 +14,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Reply;
+use super::{Reply, Site};
 use crate::fence::Fence;
 use crate::{limits, lock};
 
@@ -93,11 +93,11 @@ where
     }
 }
 
-/// `requests` counts those served so far; a connection on which it stands still is asked to close.
+/// The connection is asked to close only once it has had no request, new or open, for a while. Some
+/// clients fail their open streams when they are asked.
 pub(super) async fn serve_http2<T, F>(
-    fence: &Fence,
+    site: &Site,
     io: T,
-    requests: impl Fn() -> u64,
     respond: impl Fn(Request<Incoming>) -> F,
 ) -> hyper::Result<()>
 where
@@ -107,8 +107,9 @@ where
     let service = service_fn(|request: Request<Incoming>| {
         // Over HTTP/2, hyper would send a refusal's body even for HEAD.
         let bodiless = request.method() == http::Method::HEAD;
-        respond(request).map(move |response| {
-            Ok::<_, Infallible>(response.map(|body| if bodiless { Reply::default() } else { body }))
+        respond(request).map(move |response| match response.extensions().get::<h2::Reason>() {
+            Some(&reset) => Err(h2::Error::from(reset)),
+            None => Ok(response.map(|body| if bodiless { Reply::default() } else { body })),
         })
     });
     let mut connection = pin!(
@@ -122,23 +123,27 @@ where
             .auto_date_header(false)
             .serve_connection(TokioIo::new(io), service)
     );
-    let unused = async {
+    let unused = || async {
         let mut seen = None;
-        while seen.replace(requests()) != Some(requests()) {
+        while seen.replace(site.requests()) != Some(site.requests()) || site.caller.client.is_busy()
+        {
             tokio::time::sleep(limits::KEEP_ALIVE).await;
         }
     };
     tokio::select! {
         biased;
         outcome = &mut connection => return outcome,
-        _ = fence.draining.run_until_cancelled(unused) => {}
+        _ = site.caller.fence.draining.run_until_cancelled(unused()) => {}
     }
-    if requests() == 0 {
+    if site.requests() == 0 {
         return Ok(());
     }
-    // Streams that are still open run to their end.
+    // Open streams run to their end, but a client that no longer reads is not waited for.
     connection.as_mut().graceful_shutdown();
-    connection.await
+    tokio::select! {
+        outcome = connection => outcome,
+        () = unused() => Ok(()),
+    }
 }
 
 /// The refusal of a request that is HTTP, if that is what could not be read.

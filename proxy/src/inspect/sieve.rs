@@ -5,6 +5,7 @@ use fetchfence_policy::Refusal;
 use fetchfence_policy::secrets::BodyScan;
 use http::HeaderMap;
 
+use crate::audit::Exchange;
 use crate::guard::Allowance;
 
 pub(super) struct Sieve {
@@ -20,9 +21,15 @@ impl Sieve {
     }
 
     /// What may be sent once `data` has come, in two pieces.
-    pub(super) fn pass(&mut self, mut data: Bytes, is_last: bool) -> Result<[Bytes; 2], Refusal> {
+    pub(super) fn pass(
+        &mut self,
+        mut data: Bytes,
+        is_last: bool,
+        exchange: &Exchange,
+    ) -> Result<[Bytes; 2], Refusal> {
         let mut held = 0;
         if let Some(scan) = &mut self.scan {
+            scan.renew(exchange.guard());
             scan.feed(&data)?;
             match is_last {
                 true => scan.finish()?,

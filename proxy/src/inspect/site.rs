@@ -20,6 +20,8 @@ pub(crate) struct Site {
     requests: AtomicU64,
     /// Whether the connection itself has a record.
     recorded: AtomicBool,
+    /// Present if a person let it open: whether a request has used that up.
+    spent: Option<AtomicBool>,
 }
 
 struct Current {
@@ -31,6 +33,7 @@ struct Current {
 impl Site {
     pub(crate) fn new(caller: Caller, cleared: Cleared, route: Route) -> Self {
         let target = cleared.target().clone();
+        let spent = (!cleared.grants().is_empty()).then(AtomicBool::default);
         let current = Current { cleared: Arc::new(cleared), route, routed: Instant::now() };
         Self {
             caller,
@@ -38,6 +41,7 @@ impl Site {
             current: Mutex::new(current),
             requests: AtomicU64::new(0),
             recorded: AtomicBool::new(false),
+            spent,
         }
     }
 
@@ -65,6 +69,12 @@ impl Site {
 
     pub(super) fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
+    }
+
+    /// Whether a request may build on how the connection was cleared. A person's yes may have been
+    /// for once, so only the first request has that.
+    pub(super) fn lends_clearance(&self) -> bool {
+        self.spent.as_ref().is_none_or(|spent| !spent.swap(true, Relaxed))
     }
 
     pub(super) fn clear(&self, action: &Action) -> Result<Arc<Cleared>, Refusal> {

@@ -172,8 +172,11 @@ impl<W: AsyncWrite + Unpin> Upward<'_, W> {
             masked.iter().for_each(|masked| self.exchange.masked(&masked.names));
             piece = masked.map_or(gathered.bytes, |masked| masked.body);
         }
-        self.across.iter_mut().try_for_each(|scan| scan.feed(&piece))?;
-        let payload = self.message.pass(piece.into(), is_last)?.concat();
+        if let Some(scan) = &mut self.across {
+            scan.renew(self.exchange.guard());
+            scan.feed(&piece)?;
+        }
+        let payload = self.message.pass(piece.into(), is_last, self.exchange)?.concat();
         if payload.is_empty() && !is_last {
             return Ok(());
         }

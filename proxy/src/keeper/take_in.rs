@@ -137,6 +137,8 @@ impl Keeper {
             Slot::ManagedConfig | Slot::ManagedSettings(_) | Slot::NamedConfig(_) => {
                 self.activity.run_is_open() || alone == Some(Role::Run)
             }
+            // Clients in other containers go on running while we do not.
+            Slot::Project(_) if self.request.options.has("allow-client") => true,
             _ => !self.activity.is_idle() || alone.is_some(),
         }
     }

@@ -1,8 +1,10 @@
 //! Bulk transfer inside the kernel, through a borrowed pipe. Only an empty pipe is ever filled, so
 //! `EAGAIN` has one meaning, and only an empty pipe is given back.
 
+use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::pin::pin;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -11,11 +13,12 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
+use super::pace::Pace;
 use super::tunnel::Broken;
 use crate::{limits, lock};
 
 /// A gap this long ends a burst, and frees the pipe for others.
-const LULL: Duration = Duration::from_millis(20);
+const GAP: Duration = Duration::from_millis(20);
 
 static BORROWERS: Semaphore = Semaphore::const_new(limits::PIPES);
 static SPARE: Mutex<Vec<(OwnedFd, OwnedFd)>> = Mutex::new(Vec::new());
@@ -30,12 +33,22 @@ pub(super) async fn burst(
     let Ok(_permit) = BORROWERS.try_acquire() else { return Ok(()) };
     let spare = lock(&SPARE).pop();
     let Some((outlet, inlet)) = spare.or_else(new_pipe) else { return Ok(()) };
+    let mut pace = Pace::default();
     loop {
-        let fill = from.async_io(Interest::READABLE, || shift(from, &inlet, limits::PIPE_SIZE));
-        let mut held = match tokio::time::timeout(LULL, fill).await {
+        let mut fill =
+            pin!(from.async_io(Interest::READABLE, || shift(from, &inlet, limits::PIPE_SIZE)));
+        let fill = poll_fn(|cx| {
+            let filled = fill.as_mut().poll(cx);
+            if filled.is_pending() {
+                pace.waits(from, cx);
+            }
+            filled
+        });
+        let mut held = match tokio::time::timeout(GAP, fill).await {
             Ok(Ok(0)) | Err(_) => break,
             Ok(moved) => moved.map_err(Broken::Source)?,
         };
+        pace.took(from, held);
         while held > 0 {
             let empty = to.async_io(Interest::WRITABLE, || shift(&outlet, to, held));
             let moved = empty.await.map_err(Broken::Sink)?;
@@ -43,6 +56,7 @@ pub(super) async fn burst(
             held -= moved;
         }
     }
+    pace.end(from);
     lock(&SPARE).push((outlet, inlet));
     Ok(())
 }

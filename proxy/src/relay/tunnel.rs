@@ -79,7 +79,7 @@ fn cut(error: io::Error) -> Stop {
     FailureKind::Cut.caused_by("the tunnel broke", &error).into()
 }
 
-/// Copies, and while reads keep filling the buffer, splices.
+/// Copies, and from a large read on, splices.
 async fn pump(
     buffer: &mut Buffer,
     from: &mut ReadHalf<'_>,
@@ -92,8 +92,8 @@ async fn pump(
             // A peer that has gone already needs no FIN.
             0 => return to.shutdown().await.or(Ok(())),
             #[cfg(target_os = "linux")]
-            crate::limits::BUFFER.. if !allowance.is_limited() => {
-                super::splice::burst(from.as_ref(), to.as_ref(), &count).await?
+            crate::limits::LARGE_READ.. if !allowance.is_limited() => {
+                Box::pin(super::splice::burst(from.as_ref(), to.as_ref(), &count)).await?
             }
             _ => {}
         }

@@ -5,12 +5,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Cause, Chain, HostUse, Report, SecretUse};
 use crate::audit::{Event, ListedRule, Logs, Record, Row, Verdict};
-use crate::limits::{REPORTED_KINDS, REPORTED_ROWS};
+use crate::limits::{LOGGED_RULES, REPORTED_KINDS, REPORTED_ROWS};
 
 /// Examples, commands or hosts that one entry names.
 const FEW: usize = 3;
-/// More than any client follows.
-const HOPS: usize = 50;
+/// The last hops of a chain that are shown, and the characters of each.
+const HOPS: usize = 12;
+const HOP_LENGTH: usize = 200;
 
 #[derive(Default)]
 struct Gathering {
@@ -71,6 +72,10 @@ impl Gathering {
     }
 
     fn list(&mut self, rule: &ListedRule) {
+        if self.rules.len() >= LOGGED_RULES && !self.rules.contains_key(&rule.rule) {
+            self.report.notes.insert(format!("Only the first {LOGGED_RULES} rules are followed."));
+            return;
+        }
         let known = self.rules.entry(rule.rule.clone()).or_default();
         match known
             .iter_mut()
@@ -250,7 +255,10 @@ fn chains(hops: &[Chain]) -> Vec<Chain> {
             shown.insert((earlier, way[way.len() - 1]));
             way.push(earlier);
         }
-        chains.push(Chain { hops: way.into_iter().rev().cloned().collect(), ..*last });
+        chains.push(Chain {
+            hops: way.into_iter().rev().map(|hop| hop.chars().take(HOP_LENGTH).collect()).collect(),
+            ..*last
+        });
     }
     chains.sort_by_key(|chain| (chain.verdict != Verdict::Block, Reverse(chain.count)));
     chains

@@ -3,9 +3,11 @@
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 
+use anyhow::Context;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
@@ -43,11 +45,10 @@ fn follow(terminal: &mut DefaultTerminal, folder: &State, process: Option<u32>) 
         if link.is_none()
             && let Some(socket) = connect(folder, process)
         {
-            let (reader, inputs) = (BufReader::new(socket.try_clone()?), inputs.clone());
+            let (theirs, inputs, folder) = (socket.try_clone()?, inputs.clone(), folder.path("."));
             thread::spawn(move || {
-                let lost = pass_frames(reader, &inputs)
-                    .err()
-                    .map(|error| format!("it may be another version: {error}"));
+                let lost =
+                    pass_frames(&theirs, &folder, &inputs).err().map(|error| format!("{error:#}"));
                 inputs.send(Input::Lost(lost))
             });
             (board, link) = (Board::default(), Some(socket));
@@ -56,7 +57,7 @@ fn follow(terminal: &mut DefaultTerminal, folder: &State, process: Option<u32>) 
         match inbox.recv_timeout(limits::WATCH_FRAME) {
             Ok(Input::Frame(frame)) => board.take(*frame),
             Ok(Input::Lost(Some(why))) => {
-                return Err(io::Error::other(format!("cannot read the proxy; {why}")));
+                return Err(io::Error::other(why));
             }
             Ok(Input::Lost(None)) => {
                 link = None;
@@ -80,12 +81,23 @@ fn follow(terminal: &mut DefaultTerminal, folder: &State, process: Option<u32>) 
     }
 }
 
-fn pass_frames(reader: impl BufRead, inputs: &mpsc::SyncSender<Input>) -> serde_json::Result<()> {
-    for line in reader.lines().map_while(Result::ok) {
+fn pass_frames(
+    mut socket: &UnixStream,
+    folder: &Path,
+    inputs: &mpsc::SyncSender<Input>,
+) -> anyhow::Result<()> {
+    let mut lines = BufReader::new(socket).lines().map_while(Result::ok);
+    let Some(challenge) = lines.next() else { return Ok(()) };
+    fs::write(folder.join(super::proof(&challenge)), "")
+        .context("cannot write in the state folder")?;
+    let _ = writeln!(socket);
+    for line in lines {
         match serde_json::from_str(&line) {
             Ok(frame) => drop(inputs.send(Input::Frame(frame))),
             Err(error) if error.is_eof() => break,
-            Err(error) => return Err(error),
+            Err(error) => {
+                return Err(error).context("cannot read the proxy, which may be another version");
+            }
         }
     }
     Ok(())

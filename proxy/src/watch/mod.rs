@@ -34,3 +34,8 @@ enum Order {
     Answer(u64, Choice),
     Accept(Vec<String>),
 }
+
+/// The file that `watch` makes, to show that it may write in the folder.
+fn proof(challenge: &str) -> String {
+    format!(".{}", challenge.replace(|c: char| !c.is_ascii_hexdigit(), ""))
+}

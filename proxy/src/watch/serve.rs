@@ -21,7 +21,7 @@ const OPEN_ROWS: usize = 200;
 /// The socket's file, which goes with the runtime.
 struct Door {
     path: PathBuf,
-    _folder: State,
+    folder: State,
 }
 
 /// Must be called on a runtime. Where the state folder cannot be written, there is no `watch`.
@@ -31,14 +31,17 @@ pub(crate) fn listen(fence: &Arc<Fence>, desk: Desk, places: &Places, title: Str
     };
     let path = folder.path(&fence.audit.run);
     let Ok(listener) = UnixListener::bind(&path) else { return };
-    let (door, fence) = (Door { path, _folder: folder }, fence.clone());
+    let (door, fence) = (Arc::new(Door { path, folder }), fence.clone());
     tokio::spawn(async move {
-        let _door = door;
         loop {
             match listener.accept().await {
-                Ok((socket, _)) => {
-                    drop(tokio::spawn(serve(fence.clone(), desk.clone(), title.clone(), socket)))
-                }
+                Ok((socket, _)) => drop(tokio::spawn(serve(
+                    door.clone(),
+                    fence.clone(),
+                    desk.clone(),
+                    title.clone(),
+                    socket,
+                ))),
                 Err(_) => tokio::time::sleep(limits::ACCEPT_PAUSE).await,
             }
         }
@@ -46,6 +49,7 @@ pub(crate) fn listen(fence: &Arc<Fence>, desk: Desk, places: &Places, title: Str
 }
 
 async fn serve(
+    door: Arc<Door>,
     fence: Arc<Fence>,
     desk: Desk,
     title: String,
@@ -53,6 +57,14 @@ async fn serve(
 ) -> io::Result<()> {
     let (orders, mut frames) = socket.split();
     let mut orders = BufReader::new(orders).lines();
+    // A read-only mount does not keep a sandboxed agent from connecting. To decide here takes what
+    // `allow` takes, which is to write in the state folder.
+    let mut challenge = [0; 16];
+    aws_lc_rs::rand::fill(&mut challenge).map_err(|_| io::Error::other("no random bytes"))?;
+    frames.write_all(format!("{}\n", hex::encode(challenge)).as_bytes()).await?;
+    tokio::time::timeout(limits::ACKNOWLEDGEMENT, orders.next_line()).await??;
+    fs::remove_file(door.folder.path(&super::proof(&hex::encode(challenge))))?;
+
     let (attached, mut feed) = (fence.approvals.attach(), fence.audit.subscribe());
     let (mut ended, mut notice) = (fence.audit.recent.refusals(None), None);
     loop {
@@ -95,7 +107,7 @@ async fn serve(
                 let Some(grant) = attached.answer(id, choice) else { continue };
                 desk.ask(Errand::Save(grant.rule().clone()))
                     .await
-                    .inspect(|_| attached.saved(&grant))
+                    .inspect(|_| attached.saved(grant))
             }
         };
         notice = Some(outcome.unwrap_or_else(|error| format!("That was not saved: {error:#}")));

@@ -56,7 +56,12 @@ fn a_pull_request_cannot_write_its_own_policy_and_the_summary_says_what_was_bloc
     assert_has!(world.read("out/report.html"), "evil.test");
 
     assert_eq!(job(&world, &script, &[("FENCE_FAIL_ON_BLOCK", "true")]).code, Some(3));
-    assert_eq!(job(&world, "exit 7", &[]).code, Some(7));
+    assert_eq!(
+        job(&world, "echo planted >x; ln -sf $PWD/x ../out/audit.jsonl; exit 7", &[]).code,
+        Some(7)
+    );
+    assert_has!(world.read("out/audit.jsonl"), "rules in force");
+    assert_eq!(world.read("project/x"), "planted\n");
     job(&world, "touch ran", &[("FENCE_POLICY_REF", "no-such-commit")]).failed();
     job(&world, "touch ran", &[("FENCE_FAIL_ON_BLOCK", "yes")]).failed();
     assert!(!world.path("project/ran").exists());
