@@ -1,5 +1,5 @@
 //! A name server that records every question. Names resolve to 127.0.0.1 unless told otherwise,
-//! and no answer may be cached.
+//! and no answer may be cached unless it is told so.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -30,6 +30,7 @@ struct Zone {
     answers: HashMap<String, VecDeque<Vec<IpAddr>>>,
     aliases: HashMap<String, String>,
     asked: Vec<(String, RecordType)>,
+    ttl: u32,
 }
 
 impl Dns {
@@ -58,6 +59,10 @@ impl Dns {
             addresses.iter().map(|address| address.parse().unwrap()).collect()
         };
         self.zone.lock().unwrap().answers.insert(name.into(), answers.iter().map(parse).collect());
+    }
+
+    pub fn let_answers_be_cached(&self) {
+        self.zone.lock().unwrap().ttl = 300;
     }
 
     pub fn alias(&self, name: &str, canonical: &str) {
@@ -153,7 +158,7 @@ impl Zone {
         }
         for data in addresses.into_iter().map(RData::from).filter(|data| data.record_type() == kind)
         {
-            response.add_answer(Record::from_rdata(owner.clone(), 0, data));
+            response.add_answer(Record::from_rdata(owner.clone(), self.ttl, data));
         }
         response.to_vec().unwrap()
     }

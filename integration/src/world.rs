@@ -12,7 +12,7 @@ use fetchfence_certs::{Authority, Leaves, Lifetime};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Dns, Origin, Proxy, Ran};
+use crate::{Dns, Origin, Proxy, Ran, Started};
 
 /// The real binary, built if need be. `FETCHFENCE_BIN` names another, such as a release build.
 pub fn binary() -> &'static Path {
@@ -112,6 +112,17 @@ impl World {
         command.env_clear().env("PATH", path).env("HOME", self.path("home"));
         command.current_dir(self.path("project")).stdin(Stdio::null());
         command
+    }
+
+    /// A server, by a shell command.
+    pub fn start(&self, command: &str) -> Started {
+        Started(
+            self.program("sh")
+                .args(["-c", &format!("exec {command}")])
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     pub fn shell(&self, script: &str) -> Ran {

@@ -26,6 +26,7 @@ pub(crate) struct Path {
 /// With 100 secrets to guard.
 pub(crate) fn world() -> World {
     let world = World::new();
+    world.dns.let_answers_be_cached();
     let line = |number: u8| format!("SERVICE_{number}_TOKEN={}\n", &digest(&[number])[..36]);
     world.write("project/.env", (0..100).map(line).collect::<String>());
     world

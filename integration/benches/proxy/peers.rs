@@ -10,7 +10,7 @@ use fetchfence_integration::*;
 use crate::load::{self, HOST, LARGE, Path};
 use crate::meter::{Meter, median};
 
-const RUNS: usize = 5;
+const RUNS: usize = 3;
 const IDLE: usize = 2000;
 const CERTIFICATE_MAKER: &str = "/usr/lib/squid/security_file_certgen";
 

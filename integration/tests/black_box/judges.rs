@@ -1,7 +1,5 @@
 //! Clients and servers that share no code with us judge the protocols. ssh is in `run::tools`.
 
-use std::process::Stdio;
-
 use crate::prelude::*;
 
 /// Starts a server that has a certificate for `docs.test`, and waits for it on `port`.
@@ -12,14 +10,7 @@ fn origin(world: &World, command: &str, port: u16) -> Started {
         openssl req -x509 $key -subj /CN=docs.test -CA ca.crt -CAkey ca.key -keyout origin.key -out origin.crt \
           -addext subjectAltName=DNS:docs.test -addext basicConstraints=CA:FALSE",
     ).ok();
-    let server = Started(
-        world
-            .program("sh")
-            .args(["-c", &format!("exec {command}")])
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
-    );
+    let server = world.start(command);
     eventually(command, || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
     server
 }

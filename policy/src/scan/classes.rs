@@ -6,7 +6,8 @@ use fearless_simd::{Level, dispatch, u8x64};
 use super::radix::ALPHABETS;
 
 pub(super) struct Classes {
-    /// For each block, a mask for each of [`ALPHABETS`].
+    /// For each block, a mask for each of [`ALPHABETS`]. It may leave out a run that is shorter than
+    /// sixteen and at neither end.
     masks: Vec<[u64; ALPHABETS.len()]>,
     /// The blocks in which a run of sixteen may start.
     starts: Vec<usize>,
@@ -32,10 +33,32 @@ impl Classes {
         let mut last = [0; 64];
         last[..rest.len()].copy_from_slice(rest);
         let mut masks = vec![[0; ALPHABETS.len()]; whole.len() + 2];
-        let (mut after_backslash, mut after_space, mut marks) =
-            (u64::from(before == b'\\'), u64::from(before == b' '), Vec::new());
+        let (mut starts, mut marks) = (Vec::with_capacity(whole.len() + 1), Vec::new());
+        let block_at = |index: usize| whole.get(index).unwrap_or(&last);
+        let (mut ascii, mut joins_earlier) =
+            (within(u8x64::from_slice(simd, block_at(0)), 0, 127), true);
         for (index, masks) in masks[..=whole.len()].iter_mut().enumerate() {
-            let block = u8x64::from_slice(simd, whole.get(index).unwrap_or(&last));
+            let block = u8x64::from_slice(simd, block_at(index));
+            let here = std::mem::replace(
+                &mut ascii,
+                within(u8x64::from_slice(simd, block_at(index + 1)), 0, 127),
+            );
+            let joins_later = ascii & here == u64::MAX || has_sixteen(across(here, ascii));
+            // Binary data has no long run of text, and seldom anything like an escape. The blocks at
+            // either end are always read, since a run there may go on in another piece.
+            if !std::mem::replace(&mut joins_earlier, joins_later)
+                && !joins_later
+                && !has_sixteen(here)
+                && index + 1 < whole.len()
+            {
+                let cannot_follow = !within(block, b'/', b'u');
+                if is(block, b"%\\") & !(cannot_follow >> 1) == 0 {
+                    continue;
+                }
+            }
+            let before = (index * 64).checked_sub(1).map_or(before, |last| bytes[last]);
+            let (after_backslash, after_space) =
+                (u64::from(before == b'\\'), u64::from(before == b' '));
             let (upper, lower, space, backslash) = (
                 within(block, b'A', b'Z'),
                 within(block, b'a', b'z'),
@@ -50,7 +73,7 @@ impl Classes {
                 | is(block, b"nr") & (backslash << 1 | after_backslash);
             // As `od` prints hex. Indentation is more than one space, and ends a run.
             let between_hex = space & !(space << 1 | after_space) | is(block, b":");
-            (after_backslash, after_space) = (backslash >> 63, space >> 63);
+            starts.push(index);
             *masks = [
                 upper | lower | digit | is(block, b"+/-_") | wrap,
                 hex | between_hex | wrap,
@@ -66,17 +89,15 @@ impl Classes {
                 escapes &= escapes - 1;
             }
         }
-        let (mut starts, mut count) = (vec![0; whole.len() + 1], 0);
         // Base32's characters are among base64's.
-        for (index, pair) in masks.windows(2).enumerate() {
-            let across = |kind: usize| pair[0][kind] >> 32 | pair[1][kind] << 32;
-            let sixteen =
-                |word: u64| [1, 2, 4, 8].iter().fold(word, |word, shift| word & word >> shift);
+        let mut count = 0;
+        for at in 0..starts.len() {
+            let (index, pair) = (starts[at], &masks[starts[at]..][..2]);
+            let has_run = |kind: usize| {
+                has_sixteen(pair[0][kind]) | has_sixteen(across(pair[0][kind], pair[1][kind]))
+            };
             starts[count] = index;
-            count += usize::from(
-                sixteen(pair[0][0]) | sixteen(pair[0][1]) | sixteen(across(0)) | sixteen(across(1))
-                    != 0,
-            );
+            count += usize::from(has_run(0) | has_run(1));
         }
         starts.truncate(count);
         Self { masks, starts, marks }
@@ -125,6 +146,17 @@ impl Classes {
             .find(|at| self.masks[at / 64][kind] >> (at % 64) & 1 == 0)
             .map_or(0, |outside| outside + 1)
     }
+}
+
+/// The second half of one block's mask, and the first half of the next one's.
+#[inline(always)]
+fn across(mask: u64, next: u64) -> u64 {
+    mask >> 32 | next << 32
+}
+
+#[inline(always)]
+fn has_sixteen(mask: u64) -> bool {
+    [1, 2, 4, 8].iter().fold(mask, |mask, shift| mask & mask >> shift) != 0
 }
 
 #[inline(always)]

@@ -19,6 +19,8 @@ pub(crate) struct Needles {
     grams: Vec<(u64, u32, u32)>,
     gram_filter: Filter,
     start_filter: Filter,
+    /// The bits that are set in any gram. Most of a binary file has others, and needs no probe.
+    used_bits: u64,
 }
 
 /// A Bloom filter that sets two bits of one word.
@@ -43,6 +45,8 @@ impl Needles {
             for offset in needle.len() - SHORTEST..=needle.len() - GRAM {
                 let gram = word(&needle[offset..][..GRAM]);
                 needles.gram_filter.insert(gram);
+                // All of ASCII, so that the test is one that text always passes, and so costs it nothing.
+                needles.used_bits |= gram | 0x7f_7f7f_7f7f;
                 needles.grams.push((gram, number as u32, offset as u32));
             }
         }
@@ -60,8 +64,10 @@ impl Needles {
         let Some(filter) = &self.gram_filter.0 else { return Ok(()) };
         let (whole, rest) = text.as_chunks::<STRIDE>();
         let may_hold = |gram: u64| {
-            let (slot, bits) = Filter::place(gram);
-            filter[slot] & bits == bits
+            gram & !self.used_bits == 0 && {
+                let (slot, bits) = Filter::place(gram);
+                filter[slot] & bits == bits
+            }
         };
         let gram = |bytes: &[u8; STRIDE]| u64::from_le_bytes(*bytes) & ((1 << (8 * GRAM)) - 1);
         let mut next = 0;

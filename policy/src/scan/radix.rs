@@ -69,12 +69,19 @@ impl Alphabet {
         (0..8).step_by(1 << self.bits.trailing_zeros())
     }
 
+    /// Eight values side by side, joined in pairs, then fours, then all.
+    fn join(&self, values: [u8; 8]) -> u64 {
+        let step = |word: u64, low: u64, gap: u32, count: u32| {
+            word & low | (word >> gap & low) << (count * self.bits)
+        };
+        let pairs = step(u64::from_be_bytes(values), 0x00ff_00ff_00ff_00ff, 8, 1);
+        step(step(pairs, 0x0000_ffff_0000_ffff, 16, 2), 0xffff_ffff, 32, 4)
+    }
+
     fn append(&self, text: &[u8], mut before: u8, values: &mut Vec<u8>) {
-        let (start, mut skips) = (values.len(), u8::from(before == b'\\') << 7);
-        values.extend(
-            text.iter().map(|&byte| self.values[usize::from(byte)]).inspect(|value| skips |= value),
-        );
-        if skips & 0x80 != 0 {
+        let start = values.len();
+        values.extend(text.iter().map(|&byte| self.values[usize::from(byte)]));
+        if before == b'\\' || memchr::memchr(SKIP, &values[start..]).is_some() {
             let mut kept = start;
             for (at, &byte) in text.iter().enumerate() {
                 let value = values[start + at];
@@ -196,19 +203,20 @@ impl Offsets {
 
     /// The last byte from before, and then the bytes that these values complete.
     fn pack(&mut self, alphabet: &Alphabet, values: &[u8]) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(values.len() + 8);
-        bytes.push(self.last);
-        for group in values.chunks(8) {
-            self.bits = group
-                .iter()
-                .fold(self.bits, |bits, &value| bits << alphabet.bits | u64::from(value));
-            self.bit_count += alphabet.bits * group.len() as u32;
+        let (mut bytes, mut length) = (vec![self.last; values.len() + 9], 1);
+        let (mut bits, mut bit_count) = (self.bits, self.bit_count);
+        let mut put = |group: u64, width: u32| {
+            (bits, bit_count) = (bits << width | group, bit_count + width);
             // Eight bytes are written, of which only the complete ones stay.
-            bytes.extend_from_slice(&(self.bits << (64 - self.bit_count)).to_be_bytes());
-            bytes.truncate(bytes.len() - 8 + self.bit_count as usize / 8);
-            self.bit_count %= 8;
-        }
-        self.last = bytes[bytes.len() - 1];
+            bytes[length..][..8].copy_from_slice(&(bits << (64 - bit_count)).to_be_bytes());
+            (length, bit_count) = (length + bit_count as usize / 8, bit_count % 8);
+        };
+        let (groups, rest) = values.as_chunks::<8>();
+        groups.iter().for_each(|group| put(alphabet.join(*group), 8 * alphabet.bits));
+        rest.iter().for_each(|&value| put(value.into(), alphabet.bits));
+        (self.bits, self.bit_count) = (bits, bit_count);
+        bytes.truncate(length);
+        self.last = bytes[length - 1];
         bytes
     }
 }

@@ -78,9 +78,7 @@ pub(super) fn run(args: &RunArgs, given: Given) -> anyhow::Result<ExitCode> {
     };
     let introduce = policy::introduction(&loaded, how);
     let model = agent.and_then(presets::get).and_then(|preset| preset.model.as_ref());
-    let agent = agent.filter(|_| {
-        model.is_some_and(|model| !model.is_elsewhere(&loaded.settings_files(&keeper.places)))
-    });
+    let agent = agent.filter(|_| model.is_some_and(|model| !model.is_elsewhere(&loaded.settings)));
     let Loaded { policy, held, models, .. } = loaded;
     // A log that the command can see is protected by a mount, which a new file would not have.
     let sharing = if options.proxy.log.is_some() && confinement.is_some() {

@@ -8,11 +8,11 @@ use crate::keeper::Loaded;
 use crate::sources::{Places, SettingsFile};
 
 pub(super) fn examine(loaded: &Loaded, places: &Places) -> Vec<Finding> {
-    let files = loaded.settings_files(places);
+    let files = &loaded.settings;
     let mut findings: Vec<_> = files
         .iter()
         .flat_map(|file| {
-            file.leaves.iter().filter_map(|leaf| {
+            file.leaves().iter().filter_map(|leaf| {
                 Some(weakness(file, leaf)?.at(file.path.clone(), Some(leaf.line)))
             })
         })

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::ensure;
 use base64::Engine;
@@ -88,7 +89,7 @@ impl Credential {
 
 impl Credentials {
     /// A variable that is not set is left out.
-    pub(super) fn new(loaded: &Loaded, settings: &[SettingsFile]) -> Self {
+    pub(super) fn new(loaded: &Loaded, settings: &[Arc<SettingsFile>]) -> Self {
         let allowed_domains = || {
             let listed: BTreeSet<_> = settings
                 .iter()

@@ -50,8 +50,8 @@ impl Secrets {
     }
 
     pub(crate) fn find(loaded: &Loaded, places: &Places, effort: &Effort) -> Self {
-        let settings = loaded.settings_files(places);
-        let credentials = Credentials::new(loaded, &settings);
+        let settings = &loaded.settings;
+        let credentials = Credentials::new(loaded, settings);
         let trusted = loaded.policy.posture().project_trusted;
         let mut secrets: Vec<_> = credentials.secrets().collect();
         for (name, value) in env::vars_os() {
@@ -63,8 +63,8 @@ impl Secrets {
             secrets.extend(found.into_iter().map(|secret| secret.owned(None)));
         }
         let is_vouched = |file: &SettingsFile| trusted || file.scope != Scope::Project;
-        for file in &settings {
-            for leaf in &file.leaves {
+        for file in settings {
+            for leaf in file.leaves() {
                 if let [section, name] = &leaf.keys[..]
                     && section == "env"
                 {
@@ -82,7 +82,7 @@ impl Secrets {
             }
         }
         let (search, mut reader) =
-            (Search::new(places, &loaded.project, &settings), Reader::new(places.clone()));
+            (Search::new(places, &loaded.project, settings), Reader::new(places.clone()));
         let (files, is_whole) = search.files(effort);
         secrets.extend(reader.read(files, effort, trusted));
         reader.left_out.extend(
@@ -130,11 +130,8 @@ impl Secrets {
 
     /// Takes in a change to the `Read(…)` rules.
     pub(crate) fn search_for(&self, loaded: &Loaded) {
-        *lock(&self.search) = Arc::new(Search::new(
-            &self.places,
-            &loaded.project,
-            &loaded.settings_files(&self.places),
-        ));
+        *lock(&self.search) =
+            Arc::new(Search::new(&self.places, &loaded.project, &loaded.settings));
         self.look(&limits::AT_START);
     }
 

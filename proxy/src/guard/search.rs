@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use fetchfence_policy::secrets::extract::Layout;
@@ -55,7 +56,7 @@ struct Wanted {
 }
 
 impl Search {
-    pub(super) fn new(places: &Places, project: &Project, settings: &[SettingsFile]) -> Self {
+    pub(super) fn new(places: &Places, project: &Project, settings: &[Arc<SettingsFile>]) -> Self {
         let locate = |text: &String| match text.strip_prefix("./") {
             Some(rest) => project.folders().map(|folder| folder.join(rest)).collect(),
             // KUBECONFIG is a list.

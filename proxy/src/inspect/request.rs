@@ -92,10 +92,7 @@ async fn handle(
     let waits = headers::expects_continue(&head.headers);
     let mut body = Some(body);
     let outcome = match destination {
-        // Boxed, or its room would be copied with this future at every step to the heap.
-        Ok(destination) => {
-            Box::pin(forward(caller, destination, head, &mut body, &action, &exchange)).await
-        }
+        Ok(destination) => forward(caller, destination, head, &mut body, &action, &exchange).await,
         Err(stop) => Err(stop),
     };
     outcome.unwrap_or_else(|stop| {

@@ -122,7 +122,11 @@ impl Keeper {
             masked,
             held,
             broken,
-            slots,
+            settings: slots
+                .iter()
+                .filter_map(|slot| self.snapshots.get(slot))
+                .flat_map(|snapshot| snapshot.content.settings.clone())
+                .collect(),
         })
     }
 

@@ -13,6 +13,7 @@ mod watcher;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Context;
 use fetchfence_policy::{Change, Document, Hop, Policy};
@@ -70,8 +71,7 @@ pub(crate) struct Loaded {
     pub(crate) held: Vec<Held>,
     /// Files whose last good version is in force.
     pub(crate) broken: Vec<String>,
-    /// The sources that were read.
-    pub(crate) slots: Vec<Slot>,
+    pub(crate) settings: Vec<Arc<SettingsFile>>,
 }
 
 /// A change that waits for `fetchfence trust`.
@@ -93,10 +93,6 @@ enum Matter {
 }
 
 impl Loaded {
-    pub(crate) fn settings_files(&self, places: &Places) -> Vec<SettingsFile> {
-        self.slots.iter().flat_map(|slot| slot.settings_files(places)).collect()
-    }
-
     pub(crate) fn into_options(self) -> Options {
         self.options
     }

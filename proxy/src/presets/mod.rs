@@ -119,7 +119,7 @@ impl Model {
     }
 
     /// Whether the caller's environment or the user's settings select another provider.
-    pub(crate) fn is_elsewhere(&self, settings: &[SettingsFile]) -> bool {
+    pub(crate) fn is_elsewhere(&self, settings: &[Arc<SettingsFile>]) -> bool {
         let on = |value: &str| !matches!(value, "" | "0" | "false");
         self.elsewhere.iter().any(|name| {
             std::env::var(name).is_ok_and(|value| on(&value))

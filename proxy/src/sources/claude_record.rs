@@ -39,7 +39,7 @@ pub(super) fn parse(bytes: &[u8], source: Source) -> io::Result<Content> {
     let mcp_servers = servers
         .filter_map(|(name, entry)| server(name, entry.url.as_ref()?, source.clone()))
         .collect();
-    Ok(Content { documents: vec![document], mcp_servers, broken: Vec::new() })
+    Ok(Content { documents: vec![document], mcp_servers, ..Content::default() })
 }
 
 /// Those in the project's `.mcp.json`.

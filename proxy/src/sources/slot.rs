@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 use fetchfence_policy::config::{self, Schema};
@@ -42,6 +43,8 @@ pub(crate) enum StoredPath {
 pub(crate) struct Content {
     pub(crate) documents: Vec<Document>,
     pub(crate) mcp_servers: Vec<McpServer>,
+    /// The Claude Code settings among its files, as they were read.
+    pub(crate) settings: Vec<Arc<SettingsFile>>,
     /// What is wrong with the files whose last good version stands in `documents`.
     pub(crate) broken: Vec<String>,
 }
@@ -49,7 +52,8 @@ pub(crate) struct Content {
 pub(crate) struct SettingsFile {
     pub(crate) path: PathBuf,
     pub(crate) scope: Scope,
-    pub(crate) leaves: Vec<settings::Leaf>,
+    bytes: Vec<u8>,
+    leaves: OnceLock<Vec<settings::Leaf>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -130,6 +134,9 @@ impl Slot {
                     content.documents.extend(
                         last.documents.iter().filter(|document| document.source == source).cloned(),
                     );
+                    content
+                        .settings
+                        .extend(last.settings.iter().filter(|file| file.path == path).cloned());
                     content.broken.push(error.to_string());
                 }
             }
@@ -166,6 +173,11 @@ impl Slot {
             _ => settings::parse(&bytes, source),
         };
         content.documents.push(document.map_err(LoadError::Syntax)?);
+        let file = || {
+            SettingsFile { path: path.into(), scope: self.scope(), bytes, leaves: OnceLock::new() }
+                .into()
+        };
+        content.settings.extend((!self.is_toml(path)).then(file));
         Ok(())
     }
 
@@ -176,24 +188,15 @@ impl Slot {
             _ => false,
         }
     }
-
-    /// Everything in its Claude Code settings files, as they stand.
-    pub(crate) fn settings_files(&self, places: &Places) -> Vec<SettingsFile> {
-        let files = self.files(places).unwrap_or_default().into_iter();
-        let read = |path: PathBuf| {
-            let leaves = settings::leaves(&read_if_present(&path).ok()??, |_| true);
-            Some(SettingsFile { path, scope: self.scope(), leaves })
-        };
-        files
-            .filter(|path| !self.is_toml(path) && !matches!(self, Self::ClaudeRecord(_)))
-            .filter_map(read)
-            .collect()
-    }
 }
 
 impl SettingsFile {
+    pub(crate) fn leaves(&self) -> &[settings::Leaf] {
+        self.leaves.get_or_init(|| settings::leaves(&self.bytes, |_| true))
+    }
+
     pub(crate) fn values<'a>(&'a self, keys: &'a [&str]) -> impl Iterator<Item = &'a str> {
-        self.leaves.iter().filter(move |leaf| leaf.keys == keys).map(|leaf| leaf.text.as_str())
+        self.leaves().iter().filter(move |leaf| leaf.keys == keys).map(|leaf| leaf.text.as_str())
     }
 
     /// Each `Read(…)` deny, as a folder and a glob under it. Claude Code's anchors: `//` is the

@@ -29,18 +29,8 @@ fn a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standard() {
         let world = World::new();
         world.write("project/pod-monitors.yaml", POD_MONITORS);
         world.shell("openssl genrsa -out accounts.key 2048; echo 'made-up,admin,1,system:masters' >tokens").ok();
-        let start = |command: &str| {
-            Started(
-                world
-                    .program("sh")
-                    .args(["-c", &format!("exec {command}")])
-                    .stderr(Stdio::null())
-                    .spawn()
-                    .unwrap(),
-            )
-        };
-        let _etcd = start("etcd --unsafe-no-fsync");
-        let _server = start(
+        let _etcd = world.start("etcd --unsafe-no-fsync");
+        let _server = world.start(
             "kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
              --endpoint-reconciler-type none --cert-dir certs --token-auth-file tokens --service-cluster-ip-range 198.18.0.0/24 \
              --service-account-issuer https://cluster.test --service-account-key-file accounts.key \

@@ -204,3 +204,13 @@ fn the_fix_in_a_refusal_permits_that_secret_there_and_an_agents_edit_does_not() 
     assert_eq!(send(&proxy, "other.test", "/sink", &[], &secret()).outcome(), "secret");
     world.record(json!({"verdict": "allow", "path": "[withheld]"}));
 }
+
+#[test]
+fn settings_that_come_through_a_pipe_name_secrets_too() {
+    let world = World::new();
+    let settings = json!({"env": {"PIPED_TOKEN": secret()}});
+    let rules = format!(
+        "echo '{settings}' | fetchfence rules --managed-dir ../managed --settings /dev/stdin"
+    );
+    assert_has!(world.shell(&rules).ok(), "PIPED_TOKEN");
+}
