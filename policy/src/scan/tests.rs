@@ -128,3 +128,26 @@ fn text_that_starts_no_secret_is_not_held() {
         assert_eq!(in_pieces(text.as_bytes(), &needles, || 100), (Ok(()), text.len()), "{text:?}");
     }
 }
+
+#[test]
+fn binary_data_hides_no_secret_at_any_offset() {
+    let mut dice = Dice(7);
+    let known = dice.text(LETTERS, SHORTEST);
+    let needles = Needles::new([(known.clone(), 0)].into_iter());
+    let escaped = |escape: String| [&known[..5], escape.as_bytes(), &known[6..]].concat();
+    let binary: Vec<u8> = (128..=255).collect();
+    for hidden in [
+        known.clone(),
+        STANDARD.encode(&known).into(),
+        escaped(format!("%{:02x}", known[5])),
+        escaped(format!("\\u{:04x}", known[5])),
+    ] {
+        for offset in 190..330 {
+            let text =
+                [dice.text(&binary, offset), hidden.clone(), dice.text(&binary, 400)].concat();
+            let found = Err(Alarm::Secret(Found::Known(0)));
+            assert_eq!(Stream::once(&text, &needles, &mut |_| false), found, "at {offset}");
+            assert_eq!(in_pieces(&text, &needles, || 260).0, found, "at {offset}");
+        }
+    }
+}

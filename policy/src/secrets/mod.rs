@@ -1,6 +1,7 @@
 //! The secrets that are guarded, and where each may go. A value never leaves this module: it is
 //! reported by name, and has no `Debug`.
 
+mod account;
 pub mod extract;
 mod mask;
 mod screening;
@@ -12,8 +13,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
 
+pub use self::account::{Placeholders, basic_pair};
 pub use self::mask::{Masked, masked_names};
-pub use self::screening::{BodyScan, Placeholders, Screened, Treatment, is_credential_header};
+pub use self::screening::{BodyScan, Screened, Treatment, is_credential_header};
 use crate::host::Host;
 use crate::host_pattern::HostPattern;
 use crate::pattern::Pattern;

@@ -3,11 +3,9 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use http::{HeaderMap, HeaderName};
 
-use super::{CATALOGUE, Guard, Masked, Provider, Secret};
+use super::{CATALOGUE, Guard, Masked, Placeholders, Provider, Secret};
 use crate::action::Action;
 use crate::approve::Approved;
 use crate::clear::Cleared;
@@ -18,9 +16,6 @@ use crate::refusal::{Fix, Reason, Refusal};
 use crate::rule::Access;
 use crate::scan::{Alarm, Coding, Found, Stream};
 
-/// Headers that say whose account a request is for.
-const ACCOUNT_HEADERS: [&str; 6] =
-    ["authorization", "x-api-key", "api-key", "private-token", "x-auth-token", "x-goog-api-key"];
 /// A header with one of these in its name may carry a secret to its home.
 const CREDENTIAL_WORDS: [&str; 7] =
     ["auth", "token", "key", "secret", "password", "cookie", "credential"];
@@ -34,14 +29,6 @@ pub struct Screened {
     approved: Approved,
     judge: Judge,
     treatment: Treatment,
-}
-
-/// What stands for the credentials that the proxy holds for a host.
-#[derive(Default)]
-pub struct Placeholders<'a> {
-    pub texts: Vec<&'a str>,
-    /// No other account may be used there.
-    pub exclusive: bool,
 }
 
 /// What becomes of the body.
@@ -61,7 +48,7 @@ pub(super) struct Judge {
     pub(super) guard: Arc<Guard>,
     target: Target,
     /// The names that the user has allowed here. `*` stands for all.
-    allowed: Vec<String>,
+    pub(super) allowed: Vec<String>,
     signing_in: Option<&'static Provider>,
     /// The fix, where no line in the user's config could allow anything.
     locked: Option<Fix>,
@@ -164,62 +151,6 @@ impl Guard {
         Ok(Screened { approved, judge, treatment })
     }
 
-    /// Each header that names an account must hold one of the user's own credentials, and nothing
-    /// beside it that the origin could take for another.
-    fn check_account(
-        &self,
-        judge: &Judge,
-        cleared: &Cleared,
-        headers: &HeaderMap,
-        placeholders: &Placeholders,
-    ) -> Result<(), Refusal> {
-        let is_own = |word: &str| {
-            let usable = |(at, secret): (usize, &Secret)| {
-                secret.value == word
-                    && (secret.own && self.has_home(secret.provider, &secret.homes, cleared)
-                        || judge.permits(Found::Known(at)))
-            };
-            placeholders.texts.contains(&word)
-                || judge.allowed.iter().any(|name| name == "*")
-                || self.secrets.iter().enumerate().any(usable)
-        };
-        for (name, value) in
-            headers.iter().filter(|(name, _)| ACCOUNT_HEADERS.contains(&name.as_str()))
-        {
-            let own = match String::from_utf8_lossy(value.as_bytes())
-                .split_whitespace()
-                .collect::<Vec<_>>()[..]
-            {
-                [] => true,
-                [scheme, pair] if scheme.eq_ignore_ascii_case("basic") => {
-                    let pair = String::from_utf8(
-                        STANDARD_PAD_INDIFFERENT.decode(pair).unwrap_or_default(),
-                    )
-                    .unwrap_or_default();
-                    // Either part may be the token. The other must be too short to be one.
-                    pair.split_once(':').is_some_and(|(user, password)| {
-                        is_own(password) && user.len() <= 39 || is_own(user) && password.len() <= 13
-                    })
-                }
-                [word] | [_, word] => is_own(word),
-                _ => false,
-            };
-            if !own {
-                let detail = format!(
-                    "its {name} header holds a credential that is not the one for {}",
-                    cleared.target().host
-                );
-                let advice = "use your own credential; to use another, put it in a variable of fetchfence's and name it in allow-secret";
-                return Err(Refusal::advising(Reason::ForeignCredential, detail, advice));
-            }
-        }
-        Ok(())
-    }
-
-    fn knows_account(&self, provider: &Provider) -> bool {
-        self.accounts.iter().any(|known| std::ptr::eq(*known, provider))
-    }
-
     fn is_at_home(&self, found: Found, cleared: &Cleared, action: &Action) -> bool {
         match self.affiliation(found) {
             (None, []) => {
@@ -233,7 +164,7 @@ impl Guard {
         }
     }
 
-    fn has_home(
+    pub(super) fn has_home(
         &self,
         provider: Option<&Provider>,
         homes: &[HostPattern],

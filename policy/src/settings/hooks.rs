@@ -69,6 +69,10 @@ fn is_ours(hook: &CstNode) -> bool {
         || hook.as_object()?.get("command")?.value()?.as_string_lit()?.decoded_value().ok();
     command().is_some_and(|command| {
         let program = command.split_once(" hook").map_or("", |(program, _)| program);
-        program.trim_matches(['\'', '"']).rsplit('/').next() == Some("fetchfence")
+        program
+            .trim_matches(['\'', '"'])
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| name.starts_with("fetchfence"))
     })
 }

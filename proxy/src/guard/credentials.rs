@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
-use fetchfence_policy::secrets::{Placeholders, Secret, is_credential_header};
+use base64::engine::general_purpose::STANDARD;
+use fetchfence_policy::secrets::{Placeholders, Secret, basic_pair, is_credential_header};
 use fetchfence_policy::{Listed, Pattern, Scope, Target, settings};
 use http::{HeaderMap, HeaderValue};
 
@@ -178,12 +178,8 @@ impl ForHost<'_> {
         for (_, value) in headers.iter_mut().filter(|(name, _)| is_credential_header(name)) {
             let text = value.to_str().unwrap_or_default();
             let in_basic = || {
-                let (scheme, pair) = text
-                    .split_once(' ')
-                    .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-                let pair = STANDARD.encode(fill(
-                    str::from_utf8(&STANDARD_PAD_INDIFFERENT.decode(pair).ok()?).ok()?,
-                )?);
+                let (scheme, pair) = text.split_once(' ')?;
+                let pair = STANDARD.encode(fill(&basic_pair(scheme, pair)?)?);
                 values.push(pair.clone());
                 Some(format!("{scheme} {pair}"))
             };

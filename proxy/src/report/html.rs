@@ -62,7 +62,7 @@ fn figures(report: &Report) -> String {
         } else {
             String::new()
         },
-        figure("secrets kept in", &secrets, alarming(secrets)),
+        figure("secrets caught", &secrets, alarming(secrets)),
         figure("hosts", &report.hosts.len(), ""),
         figure("sent", &Size(report.bytes_up), ""),
         figure("received", &Size(report.bytes_down), ""),

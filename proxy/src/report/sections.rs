@@ -130,7 +130,7 @@ impl Report {
             .iter()
             .map(|rule| (None, vec![one(&rule.effect), one(&rule.rule), one(&rule.source)]));
         let sections = [
-            causes("Blocked", blocks.into_iter().map(cause).collect()),
+            causes("Causes of blocks", blocks.into_iter().map(cause).collect()),
             table(
                 "Secrets",
                 &[Code("Name"), Number("Blocked"), Number("Masked"), Code("Bound for")],

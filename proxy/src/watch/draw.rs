@@ -35,7 +35,7 @@ pub(super) fn draw(screen: &mut Screen, board: &mut Board) {
         );
     }
     draw_requests(screen, board, requests);
-    let halves = [Fill(3), Fill(2)];
+    let halves = [Fill(1), Fill(1)];
     let [blocks, hosts] =
         if area.width >= 110 { Layout::horizontal(halves) } else { Layout::vertical(halves) }
             .areas(lower);
@@ -116,7 +116,8 @@ fn draw_requests(screen: &mut Screen, board: &Board, area: Rect) {
     let open = board.now.open.iter().take(usize::from(area.height / 3)).map(|row| (row, true));
     let rows =
         open.chain(board.requests.iter().map(|row| (row, false))).take(area.height.into()).map(row);
-    let widths = [Length(8), Length(5), Length(15), Fill(1), Length(10), Length(10)];
+    let mut widths = vec![Length(8), Length(5), Length(15), Fill(1)];
+    widths.extend([Length(10); 2].into_iter().filter(|_| area.width >= 100));
     let header = header(&["UTC", "", "", "request"], &["up", "down"]);
     screen.render_widget(Table::new(rows, widths).header(header).block(frame(" Requests ")), area);
 }

@@ -16,6 +16,14 @@ spec:
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
 ";
 
+/// As docs/kubernetes.md has it.
+fn make_authority(world: &World) {
+    world.shell(
+        "mkdir ca; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 730 -subj /CN=fetchfence \
+           -addext keyUsage=critical,keyCertSign -keyout ca/tls.key -out ca/tls.crt",
+    ).ok();
+}
+
 #[test]
 fn a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standard() {
     need!(
@@ -46,6 +54,9 @@ fn a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standard() {
         assert!(ready);
         kubectl("create namespace agents").ok();
         kubectl("label namespace agents pod-security.kubernetes.io/warn=restricted").ok();
+        make_authority(&world);
+        kubectl("-n agents create secret tls fetchfence-ca --cert ca/tls.crt --key ca/tls.key")
+            .ok();
         kubectl("create -f pod-monitors.yaml").ok();
         kubectl("wait --for condition=established -f pod-monitors.yaml").ok();
         let applied = kubectl(&format!("apply --dry-run=server --validate=strict --warnings-as-errors -k {ROOT}/docker/kubernetes")).ok();
@@ -65,12 +76,8 @@ fn a_real_api_server_accepts_the_manifests_under_the_restricted_pod_standard() {
 fn with_two_replicas_and_one_ca_either_can_stop() {
     need!("openssl version", "curl -V");
     let world = World::new();
-    // The CA as docs/kubernetes.md makes it.
-    world.shell(&format!(
-        "mkdir ca; cp {ROOT}/docker/kubernetes/config.toml .
-        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 730 -subj /CN=fetchfence \
-          -addext keyUsage=critical,keyCertSign -keyout ca/tls.key -out ca/tls.crt"
-    )).ok();
+    make_authority(&world);
+    world.shell(&format!("cp {ROOT}/docker/kubernetes/config.toml .")).ok();
     let replica = |state: &str| {
         let mut serve = world.serve_command(&["--config", "config.toml", "--allow", "docs.test"]);
         Proxy::start(&world, serve.env("XDG_STATE_HOME", world.path(state)).stdout(Stdio::null()))
