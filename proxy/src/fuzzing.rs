@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use clap::Parser;
 use fetchfence_certs::{Authority, Lifetime};
-use fetchfence_policy::secrets::{Guard, Placeholders, Secret};
+use fetchfence_policy::secrets::{Placeholders, Secret};
 use fetchfence_policy::{
     Access, Action, Approval, Document, Effect, Policy, Posture, Rule, Scope, Source, Target,
 };
@@ -31,6 +31,7 @@ static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
 static CALLER: LazyLock<Caller> = LazyLock::new(|| {
     let fence = RUNTIME.block_on(async { fence_allowing(Access::Write, HOST) });
+    fence.secrets.issued(vec![Secret::new("S", "", SECRET)]);
     Caller { fence, client: Client::new(([127, 0, 0, 1], 1).into(), None), entry: Entry::Capture }
 });
 
@@ -101,12 +102,13 @@ pub fn dns_query(bytes: &[u8]) -> bool {
 
 /// Whether all of a client's frames pass. What is sent on is well formed, and has no secret.
 pub fn websocket_frames(bytes: &[u8]) -> bool {
-    static GUARD: LazyLock<Arc<Guard>> =
-        LazyLock::new(|| Guard::new(vec![Secret::new("S", "", SECRET)], |_| Vec::new()).into());
     let action = Action::assumed(http::Method::GET, http::uri::PathAndQuery::from_static("/"));
     let cleared = CALLER.fence.policy().clear(target(), Some(&action)).unwrap();
     let Ok(Approval::Granted(approved)) = cleared.approve(&action) else { unreachable!() };
-    let screened = GUARD
+    let screened = CALLER
+        .fence
+        .secrets
+        .guard()
         .screen(&cleared, approved, &action, &Default::default(), &Placeholders::default())
         .unwrap();
     let (exchange, mut sent) = (CALLER.begin(Subject::default()), Vec::new());
