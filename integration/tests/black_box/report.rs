@@ -145,6 +145,11 @@ fn a_torn_last_line_and_a_request_that_never_closed_do_not_stop_it() {
     drop(proxy);
     world.write(LOG, world.read(LOG) + "{\"v\":1,\"time\":\"20");
     assert_has!(report(&world, ""), "1 allowed, 0 blocked", "docs.test");
+    assert_has!(
+        report(&world, &format!("../{LOG}")),
+        "1 allowed",
+        "1 line of the log could not be read"
+    );
     assert_has!(world.shell("fetchfence report ../origin-ca.pem").failed(), "not an audit log");
 }
 

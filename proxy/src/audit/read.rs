@@ -42,15 +42,16 @@ impl Logs {
         Ok(None)
     }
 
-    pub(crate) fn read(&self, mut visit: impl FnMut(&Record)) -> anyhow::Result<()> {
-        self.files.iter().try_for_each(|file| read(file, self.run.as_deref(), &mut visit))
+    /// Gives the number of lines that were no record.
+    pub(crate) fn read(&self, mut visit: impl FnMut(&Record)) -> anyhow::Result<usize> {
+        self.files.iter().map(|file| read(file, self.run.as_deref(), &mut visit)).sum()
     }
 }
 
-/// A line torn by a crash is passed over; a file of nothing else is an error.
-fn read(path: &Path, run: Option<&str>, mut visit: impl FnMut(&Record)) -> anyhow::Result<()> {
+/// A line torn by a crash is passed over and counted; a file of nothing else is an error.
+fn read(path: &Path, run: Option<&str>, mut visit: impl FnMut(&Record)) -> anyhow::Result<usize> {
     let mark = run.map(|run| Finder::new(&format!("\"{run}\"")).into_owned());
-    let (mut records, mut others) = (0_u64, 0_u64);
+    let (mut records, mut others) = (0_u64, 0);
     let foreign = || format!("{} is not an audit log", path.display());
     lines(path, |line| {
         if mark.as_ref().is_some_and(|mark| mark.find(line).is_none()) {
@@ -68,13 +69,13 @@ fn read(path: &Path, run: Option<&str>, mut visit: impl FnMut(&Record)) -> anyho
                 records += 1;
                 run.is_none_or(|run| *record.run == *run).then(|| visit(&record));
             }
-            None => others += u64::from(!line.trim_ascii().is_empty()),
+            None => others += usize::from(!line.trim_ascii().is_empty()),
         }
         ensure!(records > 0 || others < 100, foreign());
         Ok(())
     })?;
     ensure!(records > 0 || others == 0 || run.is_some(), foreign());
-    Ok(())
+    Ok(others)
 }
 
 /// Each line, without its ending. One that is longer than any record comes in pieces.

@@ -30,6 +30,7 @@ pub(super) fn run(logs: &[PathBuf]) -> anyhow::Result<ExitCode> {
                 suggestion.get_or_insert_default().add(record)
             }
         })
+        .map(drop)
     })?;
     let suggestion = suggestion.context(
         "the log holds no --observe run; make one with `fetchfence run --observe -- CMD`",

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Cause, Chain, HostUse, Report, SecretUse};
 use crate::audit::{Event, ListedRule, Logs, Record, Row, Verdict};
+use crate::cli::counted;
 use crate::limits::{LOGGED_RULES, REPORTED_KINDS, REPORTED_ROWS};
 
 /// Examples, commands or hosts that one entry names.
@@ -38,7 +39,13 @@ struct Capped<T> {
 impl Report {
     pub(crate) fn of(logs: &Logs) -> anyhow::Result<Self> {
         let mut gathering = Gathering::default();
-        logs.read(|record| gathering.take(record))?;
+        let unread = logs.read(|record| gathering.take(record))?;
+        gathering.report.notes.extend((unread > 0).then(|| {
+            format!(
+                "{} of the log could not be read, and may have held anything.",
+                counted(unread, "line")
+            )
+        }));
         let mut unclosed: Vec<_> = std::mem::take(&mut gathering.open).into_iter().collect();
         unclosed.sort();
         for (_, json) in unclosed {

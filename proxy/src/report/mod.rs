@@ -41,7 +41,7 @@ pub(crate) struct Report {
     hosts: Vec<HostUse>,
     redirects: Vec<Chain>,
     unused_rules: Vec<ListedRule>,
-    /// What was left out for its number.
+    /// What was left out, and why.
     notes: BTreeSet<String>,
     #[serde(skip)]
     timeline: Timeline,
