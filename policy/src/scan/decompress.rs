@@ -1,16 +1,21 @@
 //! Streaming decompression. Output is handed on as it appears, a buffer at a time.
 
 use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
-use flate2::{Decompress, FlushDecompress, Status};
+use flate2::Decompress;
 use zstd::stream::raw::{DParameter, Operation};
 
 use super::Alarm;
+use super::drain::drain;
 use super::git_pack::Pack;
 use super::hex_dump::HexDump;
 
 const OUTPUT: usize = 32 << 10;
 /// A zstd window of 32 MiB. HTTP allows 8 (RFC 9659), and `zstd -19` uses that.
 const ZSTD_WINDOW_LOG: u32 = 25;
+/// The dictionary of `xz -9`, and the decoder's own needs. Only as much is touched as has been decoded.
+const XZ_MEMORY: u64 = 65 << 20;
+/// What follows bzip2's three letters and its digit: the mark of the first block.
+const BZIP2_BLOCK: &[u8] = b"1AY&SY";
 /// A zip entry's fixed header (APPNOTE 4.3.7).
 const ZIP_HEADER: usize = 30;
 
@@ -21,6 +26,8 @@ pub(crate) enum Coding {
     Deflate,
     Zstd,
     Brotli,
+    Xz,
+    Bzip2,
     ZipEntry,
     GitPack,
     HexDump,
@@ -47,6 +54,8 @@ enum Engine {
     /// With whether it holds input whose output it cannot give yet.
     Zstd(zstd::stream::raw::Decoder<'static>, bool),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
+    Xz(liblzma::stream::Stream),
+    Bzip2(bzip2::Decompress),
     Pack(Box<Pack>),
     HexDump(HexDump),
     Unusable,
@@ -84,7 +93,11 @@ impl Decoder {
         let allocator = StandardAlloc::default;
         let engine = match coding {
             Coding::Gzip => Engine::Inflate(Decompress::new_gzip(15)),
-            Coding::Deflate | Coding::ZipEntry => Engine::Header(coding, Vec::new()),
+            Coding::Deflate | Coding::Bzip2 | Coding::ZipEntry => {
+                Engine::Header(coding, Vec::new())
+            }
+            Coding::Xz => liblzma::stream::Stream::new_stream_decoder(XZ_MEMORY, 0)
+                .map_or(Engine::Unusable, Engine::Xz),
             Coding::Zstd => zstd().unwrap_or(Engine::Unusable),
             Coding::Brotli => Engine::Brotli(Box::new(BrotliState::new_strict(
                 allocator(),
@@ -106,7 +119,7 @@ impl Decoder {
 
     /// Whether it has taken bytes whose content has not been seen.
     pub(super) fn is_mid_block(&self) -> bool {
-        matches!(self.engine, Engine::Zstd(_, true))
+        matches!(self.engine, Engine::Zstd(_, true) | Engine::Bzip2(_))
     }
 
     pub(crate) fn decode(&mut self, mut input: &[u8], sink: &mut Sink) -> Result<Progress, Alarm> {
@@ -121,7 +134,9 @@ impl Decoder {
                 self.engine = engine;
                 self.decode(&rest, sink)
             }
-            Engine::Inflate(stream) => inflate(stream, &mut input, output, sink),
+            Engine::Inflate(stream) => drain(stream, &mut input, output, sink),
+            Engine::Xz(stream) => drain(stream, &mut input, output, sink),
+            Engine::Bzip2(stream) => drain(stream, &mut input, output, sink),
             Engine::Pack(pack) => pack.decode(input, output, sink),
             Engine::HexDump(dump) => dump.decode(input, sink),
             Engine::Unusable => Ok(Progress::Corrupt),
@@ -177,6 +192,13 @@ fn after_header(coding: Coding, header: &[u8]) -> Option<(Engine, usize)> {
     if coding == Coding::Deflate {
         return Some((Engine::Inflate(Decompress::new(is_zlib(header.first_chunk()?))), 0));
     }
+    if coding == Coding::Bzip2 {
+        let is_real = header.get(4..4 + BZIP2_BLOCK.len())? == BZIP2_BLOCK;
+        return Some((
+            if is_real { Engine::Bzip2(bzip2::Decompress::new(false)) } else { Engine::Unusable },
+            0,
+        ));
+    }
     let field =
         |at: usize| Some(usize::from(u16::from_le_bytes(*header.get(at..)?.first_chunk()?)));
     // A stored entry is plain to see, and other methods are not read.
@@ -190,28 +212,4 @@ fn after_header(coding: Coding, header: &[u8]) -> Option<(Engine, usize)> {
 /// RFC 1950 §2.2.
 pub(super) fn is_zlib(start: &[u8; 2]) -> bool {
     start[0] & 0x8f == 8 && u16::from_be_bytes(*start).is_multiple_of(31)
-}
-
-/// Takes from `input` as far as the stream goes.
-pub(super) fn inflate(
-    stream: &mut Decompress,
-    input: &mut &[u8],
-    output: &mut [u8],
-    sink: &mut Sink,
-) -> Result<Progress, Alarm> {
-    loop {
-        let before = (stream.total_in(), stream.total_out());
-        let status = stream.decompress(input, output, FlushDecompress::None);
-        let (read, written) =
-            ((stream.total_in() - before.0) as usize, (stream.total_out() - before.1) as usize);
-        *input = &input[read..];
-        // Even before an error: an origin could make use of that much.
-        sink(&output[..written])?;
-        match status {
-            Ok(Status::StreamEnd) => return Ok(Progress::Ended),
-            Ok(_) if input.is_empty() && written < output.len() => return Ok(Progress::Wanting),
-            Ok(_) if read + written > 0 => {}
-            _ => return Ok(Progress::Corrupt),
-        }
-    }
 }

@@ -4,7 +4,8 @@
 use flate2::Decompress;
 
 use super::Alarm;
-use super::decompress::{Progress, Sink, inflate, is_zlib};
+use super::decompress::{Progress, Sink, is_zlib};
+use super::drain::drain;
 
 const PACK_HEADER: usize = 12;
 const OFFSET_DELTA: u8 = 6;
@@ -88,9 +89,9 @@ impl Pack {
     ) -> Result<Progress, Alarm> {
         match &mut self.object {
             Some(Object::Delta(delta)) => {
-                inflate(&mut self.stream, input, output, &mut |bytes| sink(&delta.inserted(bytes)))
+                drain(&mut self.stream, input, output, &mut |bytes| sink(&delta.inserted(bytes)))
             }
-            _ => inflate(&mut self.stream, input, output, sink),
+            _ => drain(&mut self.stream, input, output, sink),
         }
     }
 }

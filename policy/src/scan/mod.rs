@@ -5,6 +5,7 @@
 
 mod classes;
 mod decompress;
+mod drain;
 mod escapes;
 mod git_pack;
 mod hex_dump;
@@ -31,7 +32,8 @@ const CONTEXT: usize = 320;
 /// A shorter start of a secret is not held back. Nearly every byte is the first of some secret,
 /// so holding for it would stall any interactive stream.
 pub const TELLING: usize = 4;
-/// The most that is ever held back: a zstd block, and its frame's header.
+/// The most that is ever held back: a zstd block, and its frame's header. A bzip2 block can be
+/// larger, but cannot be read without its end.
 const MOST_HELD: usize = 132 << 10;
 /// Compressed streams that are followed at once in one layer. All but one are chance matches.
 const STREAMS: usize = 4;

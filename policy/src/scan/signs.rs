@@ -12,10 +12,12 @@ use super::classes::Classes;
 use super::{Coding, TELLING};
 use crate::secrets::CATALOGUE;
 
-const MAGIC: [(&[u8], Coding); 6] = [
+const MAGIC: [(&[u8], Coding); 8] = [
     (b"\x1f\x8b\x08", Coding::Gzip),
     (b"PK\x03\x04", Coding::ZipEntry),
     (b"\x28\xb5\x2f\xfd", Coding::Zstd),
+    (b"\xfd7zXZ\0", Coding::Xz),
+    (b"BZh", Coding::Bzip2),
     (b"PACK\0\0\0", Coding::GitPack),
     (b"00000000: ", Coding::HexDump),
     (b"00000000  ", Coding::HexDump),

@@ -30,7 +30,7 @@ impl Dice {
     fn encode(&mut self, plain: &[u8]) -> (&'static str, Vec<u8>) {
         let each =
             |spell: fn(&u8) -> String| plain.iter().map(spell).collect::<String>().into_bytes();
-        match self.roll(9) {
+        match self.roll(11) {
             0 => ("base64", STANDARD.encode(plain).into()),
             1 => ("base64url", URL_SAFE_NO_PAD.encode(plain).into()),
             2 => (
@@ -54,6 +54,13 @@ impl Dice {
                     )
                 };
                 ("xxd", plain.chunks(16).enumerate().map(line).collect::<String>().into())
+            }
+            8 => ("xz", liblzma::encode_all(plain, 0).unwrap()),
+            9 => {
+                let mut encoder =
+                    bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+                encoder.write_all(plain).unwrap();
+                ("bzip2", encoder.finish().unwrap())
             }
             6 => ("zstd", zstd::encode_all(plain, 1).unwrap()),
             _ => {

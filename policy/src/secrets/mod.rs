@@ -120,7 +120,7 @@ impl Secret {
         memchr::memmem::find(text, self.value.as_bytes()).is_some()
     }
 
-    /// The value as it is written in JSON, once and twice over, and in a form.
+    /// The value as it is written in JSON, once and twice over, in a form, and in UTF-16.
     fn spellings(&self) -> impl Iterator<Item = Vec<u8>> {
         let in_json = |text: &str| {
             text.replace('\\', r"\\").replace('"', "\\\"").replace('\t', r"\t").replace('\n', r"\n")
@@ -129,7 +129,15 @@ impl Secret {
         let escaped = needs_escapes.then(|| {
             [in_json(&self.value), in_json(&in_json(&self.value)), self.value.replace(' ', "+")]
         });
-        escaped.into_iter().flatten().chain([self.value.clone()]).map(String::into_bytes)
+        // Without its last zero, ASCII reads alike in both byte orders.
+        let mut wide: Vec<_> = self.value.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        wide.pop_if(|last| *last == 0);
+        escaped
+            .into_iter()
+            .flatten()
+            .chain([self.value.clone()])
+            .map(String::into_bytes)
+            .chain([wide])
     }
 
     /// The value, and its base64 at each alignment, as they read in a host name.
