@@ -5,6 +5,8 @@ use std::time::Duration;
 use futures_util::{SinkExt, StreamExt};
 use http_body_util::BodyExt;
 use http_body_util::channel::Channel;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::Role;
@@ -187,6 +189,48 @@ fn a_secret_after_a_gibibyte_is_refused_in_bounded_memory() {
     assert!(proxy.peak_memory_mib() < 64);
 }
 
+fn websocket(proxy: &Proxy, host: &str, path: &str) -> WebSocketStream<TokioIo<Upgraded>> {
+    let mut connection = proxy.open(Way::ConnectHttp1, host, proxy.world.origin.port).unwrap();
+    let headers = [
+        ("connection", "Upgrade"),
+        ("upgrade", "websocket"),
+        ("sec-websocket-key", "a2V5"),
+        ("sec-websocket-extensions", "permessage-deflate"),
+    ];
+    block_on(async {
+        let response = connection.send(request("GET", path, &headers, full(""))).await;
+        let io = TokioIo::new(hyper::upgrade::on(response).await.unwrap());
+        WebSocketStream::from_raw_socket(io, Role::Client, None).await
+    })
+}
+
+#[test]
+fn a_models_websocket_has_the_secret_masked_and_goes_on() {
+    let world = world();
+    world.dns.set("api.openai.com", &["127.0.0.1"]);
+    let proxy = world.serve(&["--preset", "codex"]);
+    let mut socket = websocket(&proxy, "api.openai.com", "/v1/responses");
+    let turn = json!({"input": format!("it is {}.", secret())}).to_string();
+    let [masked, next] = block_on(async {
+        for (text, kind, last) in
+            [(&turn[..30], Data::Text, false), (&turn[30..], Data::Continue, true)]
+        {
+            socket
+                .send(Message::Frame(Frame::message(text.to_owned(), OpCode::Data(kind), last)))
+                .await
+                .unwrap();
+        }
+        socket.send(Message::text("{}")).await.unwrap();
+        [socket.next().await, socket.next().await].map(|echo| echo.unwrap().unwrap().into_data())
+    });
+    let masked: Value = serde_json::from_slice(&masked).unwrap();
+    assert_has!(
+        masked["input"].as_str().unwrap(),
+        "it is [fetchfence withheld the secret APP_SECRET"
+    );
+    assert!(next == "{}" && !heard(&world).contains(&secret()[..12]));
+}
+
 #[test]
 fn a_websocket_ends_at_a_secret_in_a_message_in_fragments_or_over_several_messages() {
     let world = world();
@@ -201,17 +245,8 @@ fn a_websocket_ends_at_a_secret_in_a_message_in_fragments_or_over_several_messag
         vec![fragment(&first, Data::Text, false), fragment(&second, Data::Continue, true)],
         vec![Message::text(&first), Message::text(&second)],
     ] {
-        let mut connection = proxy.open(Way::ConnectHttp1, "api.test", world.origin.port).unwrap();
+        let mut socket = websocket(&proxy, "api.test", "/chat");
         block_on(async {
-            let headers = [
-                ("connection", "Upgrade"),
-                ("upgrade", "websocket"),
-                ("sec-websocket-key", "a2V5"),
-                ("sec-websocket-extensions", "permessage-deflate"),
-            ];
-            let response = connection.send(request("GET", "/chat", &headers, full(""))).await;
-            let io = hyper_util::rt::TokioIo::new(hyper::upgrade::on(response).await.unwrap());
-            let mut socket = WebSocketStream::from_raw_socket(io, Role::Client, None).await;
             for message in messages {
                 socket.send(message).await.unwrap();
             }
