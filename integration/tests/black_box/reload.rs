@@ -221,7 +221,7 @@ fn an_open_websocket_is_bound_by_a_new_secret_and_by_a_removed_permit() {
         .unwrap()
         .0
     };
-    let sockets = [open("api.test"), open("free.test")];
+    let (sockets, mut in_halves) = ([open("api.test"), open("free.test")], open("api.test"));
     world.write("project/.env", format!("APP_SECRET={secret}"));
     eventually("the secret", || {
         proxy
@@ -234,5 +234,7 @@ fn an_open_websocket_is_bound_by_a_new_secret_and_by_a_removed_permit() {
     for mut socket in sockets {
         assert!(socket.send(secret.as_str().into()).and_then(|()| socket.read()).is_err());
     }
-    assert!(!crate::secrets::heard(&world).contains(&secret));
+    let mut echo = |text: &str| in_halves.send(text.into()).and_then(|()| in_halves.read()).is_ok();
+    assert!(echo(&secret[..16]) && !echo(&secret[16..]));
+    assert!(!crate::secrets::heard(&world).contains(&secret[16..]));
 }

@@ -125,8 +125,9 @@ fn a_deny_a_secret_an_upload_to_a_listed_host_and_a_managed_lock_are_never_offer
         proxy.get(&format!("{}.new.test", crate::secrets::secret()), "/").outcome(),
         "not-allowed"
     );
-    world.write("managed/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true}"#);
-    eventually("the lock", || (proxy.metric("rules", &[]) == 1.0).then_some(()));
+    world.write("managed/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true, "permissions": {"ask": ["WebFetch(domain:asked.test)", "WebFetch(domain:b.test)"]}}"#);
+    eventually("the lock", || (proxy.metric("rules", &[]) == 3.0).then_some(()));
+    assert_eq!(proxy.get("asked.test", "/").outcome(), "needs-approval");
     assert_eq!(proxy.get("new.test", "/").outcome(), "not-allowed");
     screen.shows("ask your administrator");
     assert_eq!(world.dns.asked().iter().filter(|name| *name != "docs.test").count(), 0);
@@ -225,7 +226,7 @@ fn whoever_can_connect_but_not_write_in_the_state_folder_decides_nothing() {
         (std::os::unix::net::UnixStream::connect(door).unwrap(), String::new());
     socket.set_read_timeout(Some(PATIENCE / 6)).unwrap();
     socket.write_all(b"\n").unwrap();
-    socket.read_to_string(&mut heard).unwrap();
+    socket.take(1000).read_to_string(&mut heard).unwrap();
     assert_eq!(heard.len(), 33, "{heard}");
     assert_eq!(proxy.get("new.test", "/").outcome(), "not-allowed");
 }
