@@ -24,7 +24,7 @@ pub(crate) fn run() {
         "| Workload, and its usual size | CPU µs each | At ten times | Elapsed µs each | At ten times |\n|---|--:|--:|--:|--:|"
     );
     let workloads: [(&str, usize, Measure); 14] = [
-        ("HTTP/2 requests, 100 to a stream", 2000, |world, count| {
+        ("HTTP/2 requests, a hundredth at once", 2000, |world, count| {
             served(world, "1", |proxy| streams(proxy, count))
         }),
         ("New hosts, with cold DNS and certificates", 1000, |world, count| {
