@@ -18,6 +18,8 @@ pub(crate) struct Needles {
     /// Sorted: a gram, a needle that has it, and where.
     grams: Vec<(u64, u32, u32)>,
     gram_filter: Filter,
+    /// Of the grams mirrored. It spares most of the first one's false hits a search.
+    second_filter: Filter,
     start_filter: Filter,
     /// The bits that are set in any gram. Most of a binary file has others, and needs no probe.
     used_bits: u64,
@@ -45,6 +47,7 @@ impl Needles {
             for offset in needle.len() - SHORTEST..=needle.len() - GRAM {
                 let gram = word(&needle[offset..][..GRAM]);
                 needles.gram_filter.insert(gram);
+                needles.second_filter.insert(mirrored(gram));
                 // All of ASCII, so that the test is one that text always passes, and so costs it nothing.
                 needles.used_bits |= gram | 0x7f_7f7f_7f7f;
                 needles.grams.push((gram, number as u32, offset as u32));
@@ -87,6 +90,9 @@ impl Needles {
         gram: u64,
         found: &mut impl FnMut(usize, Range<usize>) -> Result<(), E>,
     ) -> Result<(), E> {
+        if !self.second_filter.may_hold(mirrored(gram)) {
+            return Ok(());
+        }
         let first = self.grams.partition_point(|&(other, ..)| other < gram);
         for &(_, number, offset) in
             self.grams[first..].iter().take_while(|&&(other, ..)| other == gram)
@@ -133,4 +139,8 @@ impl Filter {
 
 fn word(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
+fn mirrored(gram: u64) -> u64 {
+    gram.swap_bytes() >> (64 - 8 * GRAM)
 }
