@@ -14,7 +14,8 @@ use crate::load;
 
 const ONE_WAY: Duration = Duration::from_millis(10);
 const PACKAGES: usize = 500;
-const RUNS: usize = 3;
+/// Each is repeated for this long, and three times at least.
+const TIME: Duration = Duration::from_secs(30);
 
 pub(crate) fn run() {
     let world = load::world();
@@ -63,14 +64,15 @@ pub(crate) fn run() {
             started.elapsed().as_secs_f64()
         };
         let mut runs = [Vec::new(), Vec::new()];
-        for _ in 0..RUNS {
+        let started = Instant::now();
+        while runs[0].len() < 3 || started.elapsed() < TIME {
             let mut direct = world.program("sh");
             direct.args(["-ec", &script]);
             runs[0].push(time(direct));
             runs[1].push(time(world.run_command(&["--allow", &far.to_string()], &script)));
         }
         let [direct, fenced] =
-            runs.map(|mut times| crate::meter::median(RUNS, || times.pop().unwrap()));
+            runs.map(|mut times| crate::meter::median(times.len(), || times.pop().unwrap()));
         println!("| {name} | {direct:.2} | {fenced:.2} | {:.2} |", fenced / direct);
     }
 }
