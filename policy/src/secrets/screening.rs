@@ -356,7 +356,10 @@ impl BodyScan {
 }
 
 pub fn is_credential_header(name: &HeaderName) -> bool {
-    CREDENTIAL_WORDS.iter().any(|word| name.as_str().contains(word))
+    // `contains` takes longer to set up than a name takes to read.
+    let name = name.as_str().as_bytes();
+    (0..name.len())
+        .any(|at| CREDENTIAL_WORDS.iter().any(|word| name[at..].starts_with(word.as_bytes())))
 }
 
 fn covers(patterns: &[Pattern], target: &Target, action: Option<&Action>) -> bool {
