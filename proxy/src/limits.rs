@@ -138,21 +138,24 @@ pub(crate) const POOL_ORIGINS: usize = 1024;
 
 // HTTP/2
 
-/// Fills a 500 Mbit/s path at 30 ms, and is all that one stalled stream can hold.
-pub(crate) const STREAM_WINDOW: u32 = 2 * MIB as u32;
+/// A download moves at most this much in a round trip, so 670 Mbit/s at 100 ms. It is also all that
+/// a stalled one can hold.
+pub(crate) const DOWNLOAD_WINDOW: u32 = 8 * MIB as u32;
+/// The same for an upload. Clients are near, so less will do.
+pub(crate) const UPLOAD_WINDOW: u32 = 2 * MIB as u32;
 /// Streams on one upstream connection; more open another.
 pub(crate) const UPSTREAM_STREAMS: usize = 100;
 /// For an origin to acknowledge bytes on a shared connection. After a change of network, the kernel
 /// would keep every client on the dead one for a quarter of an hour.
 pub(crate) const UNACKNOWLEDGED: Duration = seconds(30);
 /// Clients share upstream connections, so their stalled streams must never use up the window.
-pub(crate) const UPSTREAM_WINDOW: u32 = STREAM_WINDOW * (UPSTREAM_STREAMS as u32 + 1);
+pub(crate) const UPSTREAM_WINDOW: u32 = DOWNLOAD_WINDOW * (UPSTREAM_STREAMS as u32 + 1);
 pub(crate) const CLIENT_STREAMS: u32 = 256;
 /// Streams that a client has reset before we took them up, and that we reset for its errors. Past
 /// either, its connection is closed. A browser that leaves a page resets all that it has open.
 pub(crate) const PENDING_RESETS: usize = CLIENT_STREAMS as usize;
 pub(crate) const ERROR_RESETS: usize = 1024;
-pub(crate) const CLIENT_WINDOW: u32 = 16 * STREAM_WINDOW;
+pub(crate) const CLIENT_WINDOW: u32 = 16 * UPLOAD_WINDOW;
 
 // Memory
 

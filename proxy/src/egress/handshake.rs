@@ -128,7 +128,7 @@ where
     let io = TokioIo::new(io);
     if http2 {
         let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
-            .initial_stream_window_size(limits::STREAM_WINDOW)
+            .initial_stream_window_size(limits::DOWNLOAD_WINDOW)
             .initial_connection_window_size(limits::UPSTREAM_WINDOW)
             .max_header_list_size(limits::HEAD_SIZE as u32)
             .handshake(io)

@@ -114,7 +114,7 @@ where
     });
     let mut connection = pin!(
         http2::Builder::new(TokioExecutor::new())
-            .initial_stream_window_size(limits::STREAM_WINDOW)
+            .initial_stream_window_size(limits::UPLOAD_WINDOW)
             .initial_connection_window_size(limits::CLIENT_WINDOW)
             .max_concurrent_streams(limits::CLIENT_STREAMS)
             .max_pending_accept_reset_streams(limits::PENDING_RESETS)
