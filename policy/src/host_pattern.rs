@@ -38,7 +38,6 @@ impl HostPattern {
             Self::Wild(_) if host.starts_with('[') => return false,
             Self::Wild(pattern) => pattern,
         };
-
         let under = pattern.strip_prefix("*.");
         let mut labels = host.rsplit('.');
         let mut wanted = under.unwrap_or(pattern).rsplit('.');

@@ -136,6 +136,10 @@ impl Policy {
         &self.permits
     }
 
+    pub fn active_permits(&self) -> impl Iterator<Item = &Permit> {
+        self.permits.iter().filter_map(Listed::active).map(|(permit, _)| permit)
+    }
+
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }

@@ -146,7 +146,7 @@ impl Fence {
             action.as_ref(),
             &self.approvals.unsaved(licence.grants),
         )?;
-        if let Some(permit) = exchange.lost_permit(policy).filter(|_| action.is_some()) {
+        if let Some(permit) = exchange.lost_permit(policy) {
             return Err(Refusal::advising(
                 Reason::Secret,
                 format!("allow-secret {permit} is gone"),

@@ -25,15 +25,16 @@ fn figures(scale: usize) -> Vec<(&'static str, f64)> {
     let rules: Vec<_> =
         (0..100 * scale).map(|number| format!("WebFetch(domain:h{number}.test)")).collect();
     world.settings(json!({"permissions": {"allow": rules}}));
-    let time = |runs, command: &dyn Fn() -> Command| {
-        median(runs, || {
+    let time = |runs: usize, command: &dyn Fn() -> Command| {
+        median((0..runs).map(|_| {
             let (mut command, started) = (command(), Instant::now());
             assert!(
                 command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success(),
                 "{command:?}"
             );
             started.elapsed().as_secs_f64() * 1e3
-        })
+        }))
+        .unwrap()
     };
     let bare = |words: &[&str]| {
         let mut command = world.program(binary());

@@ -71,8 +71,7 @@ pub(crate) fn run() {
             runs[0].push(time(direct));
             runs[1].push(time(world.run_command(&["--allow", &far.to_string()], &script)));
         }
-        let [direct, fenced] =
-            runs.map(|mut times| crate::meter::median(times.len(), || times.pop().unwrap()));
+        let [direct, fenced] = runs.map(|times| crate::meter::median(times).unwrap());
         println!("| {name} | {direct:.2} | {fenced:.2} | {:.2} |", fenced / direct);
     }
 }

@@ -70,10 +70,10 @@ impl Meter {
     }
 }
 
-pub(crate) fn median(runs: usize, mut measure: impl FnMut() -> f64) -> f64 {
-    let mut figures: Vec<_> = (0..runs).map(|_| measure()).collect();
+pub(crate) fn median(figures: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut figures = Vec::from_iter(figures);
     figures.sort_by(f64::total_cmp);
-    figures[runs / 2]
+    figures.get(figures.len() / 2).copied()
 }
 
 pub(crate) fn raise_descriptor_limit() {

@@ -93,10 +93,7 @@ pub(crate) fn run() {
             }))
         };
         let rounds: Vec<_> = (0..RUNS).map(|_| round()).collect();
-        let figure = |at: usize| {
-            let mut figures = rounds.iter().filter_map(|round| round[at]);
-            rounds[0][at].map(|_| median(RUNS, || figures.next().unwrap()))
-        };
+        let figure = |at: usize| median(rounds.iter().filter_map(|round| round[at]));
         let figures: Vec<_> = (0..peers.len()).map(figure).collect();
         let ratio = figures[1..]
             .iter()

@@ -79,9 +79,8 @@ impl Guard {
 
 /// The `user:password` of a header's Basic credentials.
 pub fn basic_pair(scheme: &str, encoded: &str) -> Option<String> {
-    let pair = STANDARD_PAD_INDIFFERENT
-        .decode(encoded)
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    String::from_utf8(pair).ok()
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    String::from_utf8(STANDARD_PAD_INDIFFERENT.decode(encoded).ok()?).ok()
 }

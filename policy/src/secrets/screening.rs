@@ -195,9 +195,8 @@ impl Guard {
 impl Judge {
     fn new(guard: &Arc<Guard>, cleared: &Cleared, action: Option<&Action>) -> Self {
         let (target, policy) = (cleared.target().clone(), cleared.policy());
-        let permits =
-            policy.permits().iter().filter_map(crate::Listed::active).map(|(permit, _)| permit);
-        let allowed = permits
+        let allowed = policy
+            .active_permits()
             .filter(|permit| permit.pattern.covers(&target.host, Some(target.port), action))
             .map(|permit| permit.name.clone());
         let signs_in = |provider: &&Provider| {

@@ -7,9 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use fetchfence_policy::secrets::Guard;
-use fetchfence_policy::{
-    Access, Cleared, Grant, Listed, Passage, Permit, Policy, Refusal, Warrant,
-};
+use fetchfence_policy::{Access, Cleared, Grant, Passage, Permit, Policy, Refusal, Warrant};
 use http::StatusCode;
 use tokio::time::Instant;
 
@@ -125,16 +123,12 @@ impl Exchange {
         }
     }
 
-    /// A line that let a secret go in it, and that `policy` no longer has.
+    /// A line that let a secret go in this request, and that `policy` no longer has.
     pub(crate) fn lost_permit(&self, policy: &Policy) -> Option<&Permit> {
-        let (target, action) = (self.subject.target.as_ref()?, self.subject.action.as_ref());
+        let (target, action) = (self.subject.target.as_ref()?, self.subject.action.as_ref()?);
         self.in_force.permits.iter().find(|permit| {
-            permit.pattern.covers(&target.host, Some(target.port), action)
-                && !policy
-                    .permits()
-                    .iter()
-                    .filter_map(Listed::active)
-                    .any(|(kept, _)| kept == *permit)
+            permit.pattern.covers(&target.host, Some(target.port), Some(action))
+                && !policy.active_permits().any(|kept| kept == *permit)
         })
     }
 

@@ -90,7 +90,6 @@ impl Audit {
         console: Console,
     ) -> Arc<Self> {
         let now = jiff::Timestamp::now();
-
         let audit = Self {
             run: format!("{}-{}", now.strftime("%Y%m%dT%H%M%S%.3f"), std::process::id()),
             in_force: Mutex::default(),
@@ -116,12 +115,7 @@ impl Audit {
             hash: fingerprint(policy),
             mode: *mode,
             expected: expected.clone(),
-            permits: policy
-                .permits()
-                .iter()
-                .filter_map(Listed::active)
-                .map(|(permit, _)| permit.clone())
-                .collect(),
+            permits: policy.active_permits().cloned().collect(),
         });
         let differs = std::mem::replace(&mut *lock(&self.in_force), new.clone()).hash != new.hash;
         if differs {
@@ -298,13 +292,7 @@ fn fingerprint(policy: &Policy) -> String {
     let mut lines: Vec<_> =
         rules.map(|rule| format!("{} {}\n", rule.effect.key(), rule.pattern)).collect();
     lines.extend(networks.map(|network| format!("allow-net {}\n", network.range)));
-    lines.extend(
-        policy
-            .permits()
-            .iter()
-            .filter_map(Listed::active)
-            .map(|(permit, _)| format!("allow-secret {permit}\n")),
-    );
+    lines.extend(policy.active_permits().map(|permit| format!("allow-secret {permit}\n")));
     lines.extend(policy.posture().no_inspect.then(|| "no-inspect\n".to_owned()));
     lines.extend(policy.is_observing().then(|| "observe\n".to_owned()));
     lines.extend(policy.managed_lock().map(|_| "managed-only\n".to_owned()));

@@ -1,5 +1,5 @@
-//! TCP connections, only to the addresses of a `Route` or to the parent proxy.
-//! Attempts are staggered and alternate between the families, so one dead address costs a quarter of a second (RFC 8305).
+//! TCP connections, only to the addresses of a `Route` or to the parent proxy. Attempts are staggered
+//! and alternate between the families, so one dead address costs a quarter of a second (RFC 8305).
 
 use std::io;
 use std::net::SocketAddr;

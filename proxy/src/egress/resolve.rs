@@ -151,7 +151,6 @@ impl Resolver {
         };
         options.use_hosts_file = ResolveHosts::Never;
         options.cache_size = 0;
-
         options.max_active_requests = limits::CACHED_HOSTS;
         let client = |server: &NameServerConfig| {
             let config = ResolverConfig::from_name_servers(vec![server.clone()]);

@@ -60,6 +60,7 @@ pub(super) async fn body(
         return Ok(Upload::empty());
     }
     let mut scan = screened.body_scan(&head.headers)?;
+    let waits = headers::expects_continue(&head.headers);
     if untouched && scan.is_some() && screened.treatment() == Treatment::Mask {
         held = Box::pin(gather::whole(body, limits::CONVERSATION)).await?;
         if let Some(conversation) = held.whole() {
@@ -73,14 +74,8 @@ pub(super) async fn body(
             }
             scan = None;
         }
-    } else if untouched && length.is_some() && !headers::expects_continue(&head.headers) {
+    } else if untouched && length.is_some() && !waits {
         held = gather::if_prompt(body).await?;
     }
-    Ok(Upload::new(
-        held,
-        body,
-        Sieve::new(scan, allowance.clone()),
-        headers::expects_continue(&head.headers),
-        exchange,
-    )?)
+    Ok(Upload::new(held, body, Sieve::new(scan, allowance.clone()), waits, exchange)?)
 }

@@ -27,7 +27,9 @@ impl Socket {
     }
 
     pub(crate) fn of(client: &Arc<Client>, tcp: TcpStream) -> Self {
-        Self { tcp, ahead: Buffer::default(), pace: Pace::default(), client: Some(client.clone()) }
+        let mut socket = Self::new(tcp);
+        socket.client = Some(client.clone());
+        socket
     }
 
     /// Gives back bytes that a parser read past its own message, as the socket leaves it.

@@ -61,9 +61,10 @@ async fn serve(
     // `allow` takes, which is to write in the state folder.
     let mut challenge = [0; 16];
     aws_lc_rs::rand::fill(&mut challenge).map_err(|_| io::Error::other("no random bytes"))?;
-    frames.write_all(format!("{}\n", hex::encode(challenge)).as_bytes()).await?;
+    let challenge = hex::encode(challenge);
+    frames.write_all(format!("{challenge}\n").as_bytes()).await?;
     tokio::time::timeout(limits::ACKNOWLEDGEMENT, orders.next_line()).await??;
-    fs::remove_file(door.folder.path(&super::proof(&hex::encode(challenge))))?;
+    fs::remove_file(door.folder.path(&super::proof(&challenge)))?;
 
     let (attached, mut feed) = (fence.approvals.attach(), fence.audit.subscribe());
     let (mut ended, mut notice) = (fence.audit.recent.refusals(None), None);
